@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.18)
+project(softverbs VERSION 0.1.0 LANGUAGES C)
+
+option(SOFTVERBS_LTO "Optimise libibverbs across files" ON)
+set(SOFTVERBS_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE SOFTVERBS_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Werror)
+include_directories(src)
+if(SOFTVERBS_SANITIZE)
+  add_compile_options(-fsanitize=${SOFTVERBS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SOFTVERBS_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_library(DEFLATE_STATIC libdeflate.a REQUIRED)
+
+add_subdirectory(src)
+
+enable_testing()
+file(GLOB suites CONFIGURE_DEPENDS tests/*/CMakeLists.txt examples/CMakeLists.txt bench/CMakeLists.txt)
+foreach(suite ${suites})
+  get_filename_component(folder ${suite} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
