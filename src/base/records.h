@@ -1,0 +1,96 @@
+/*
+ * What a process publishes about its keys and queues. They hold no pointers, since peers map them read-only: to check
+ * a direct copy, and for `softverbs ls`. Only the owner writes.
+ *
+ * A version is even while the owner changes a record or leaves it unused, and a new odd number afterwards. A reader
+ * that finds the same odd version before and after has seen one consistent record.
+ */
+#pragma once
+
+#include "base/path.h"
+
+#include <stdatomic.h>
+
+enum sv_key_kind {
+	SV_KEY_REGION = 1,
+	SV_KEY_NULL_REGION, /* reads as zeros and discards writes */
+	SV_KEY_WINDOW_1,
+	SV_KEY_WINDOW_2,
+};
+
+/* A freed key keeps its fields, so that a stale use can be explained. */
+struct sv_key_record {
+	_Atomic uint32_t version;
+	uint32_t lkey, rkey;
+	uint32_t pd;
+	uint64_t iova, length;
+	uint64_t address; /* where iova lies in the owner's memory */
+	uint32_t qp;	  /* the QP that a type 2 window is bound through */
+	uint16_t access;
+	uint8_t kind; /* enum sv_key_kind; 0 if never used */
+	uint8_t device;
+};
+
+/* Counts that only grow, and wrap. Their difference is a queue's fill. */
+struct sv_gauge {
+	_Atomic uint32_t in, out;
+};
+
+static inline void sv_gauge_set(_Atomic uint32_t *count, uint32_t value)
+{
+	atomic_store_explicit(count, value, memory_order_relaxed);
+}
+
+struct sv_qp_record {
+	_Atomic uint32_t version;
+	uint32_t qp_num, dest_qp;
+	uint32_t pd, access;
+	uint32_t first_psn; /* rq_psn as given */
+	uint8_t type, state, device, mtu;
+	uint8_t open;  /* a peer may copy directly */
+	uint8_t route; /* enum sv_route_kind */
+	uint16_t dlid;
+	uint8_t dgid[16];
+	uint32_t send_cq, recv_cq; /* indexes of CQ records */
+	uint32_t srq;		   /* its number, or 0 */
+	/* A line of its own, since it changes with every request and peers do not read it. */
+	_Alignas(SV_CACHE_LINE) struct sv_gauge sends;
+	struct sv_gauge receives;
+	uint32_t send_depth, receive_depth;
+};
+
+/* A CQ or an SRQ. */
+struct sv_queue_record {
+	_Alignas(32) uint32_t depth; /* 0 while unused */
+	uint32_t number;
+	uint8_t device;
+	uint8_t type; /* enum ibv_srq_type */
+	struct sv_gauge fill;
+};
+
+#define SV_MAX_KEYS ((1U << 20) + (1U << 17))
+
+struct sv_records {
+	uint64_t key_secret;
+	/* How far each array has ever been used. */
+	_Atomic uint32_t keys_used, qps_used, cqs_used, srqs_used;
+	struct sv_qp_record qps[SV_NUMBERS_PER_SLOT];
+	struct sv_queue_record cqs[SV_NUMBERS_PER_SLOT];
+	struct sv_queue_record srqs[SV_NUMBERS_PER_SLOT];
+	struct sv_key_record keys[SV_MAX_KEYS];
+};
+
+/* The caller then waits out direct copies, with a full fence first, before it relies on the change. */
+static inline void sv_record_withdraw(_Atomic uint32_t *version)
+{
+	uint32_t old = atomic_load_explicit(version, memory_order_relaxed);
+
+	atomic_store_explicit(version, old + (old & 1), memory_order_relaxed);
+	atomic_thread_fence(memory_order_release);
+}
+
+static inline void sv_record_publish(_Atomic uint32_t *version)
+{
+	/* Pairs with the acquire of whoever reads the version first. */
+	atomic_store_explicit(version, atomic_load_explicit(version, memory_order_relaxed) | 1, memory_order_release);
+}

@@ -1,0 +1,30 @@
+/* What the device allows, and what it refuses. A profile overlays the defaults, and may only lower a limit. */
+#pragma once
+
+#include "base/compiler.h"
+
+/* Sizes that the code is built for. */
+#define SV_MAX_SGE 32
+#define SV_MAX_RD_ATOMIC 16
+#define SV_MAX_GIDS 32
+#define SV_MAX_TAG_SGE 4
+
+struct sv_limits {
+	uint32_t vendor_id, vendor_part_id;
+	uint32_t max_qp, max_qp_wr, max_sge, max_sge_rd, max_inline_data, max_qp_rd_atom;
+	uint32_t max_cq, max_cqe;
+	uint32_t max_pd, max_mr, max_mw, max_ah;
+	uint32_t max_srq, max_srq_wr, max_srq_sge; /* max_srq 0: no SRQs */
+	uint32_t max_mcast_grp, max_mcast_qp_attach;
+	uint32_t max_num_tags, max_tag_ops, max_tag_sge, max_rndv_hdr_size; /* max_num_tags 0: no tag matching */
+	uint32_t max_mtu;						    /* in bytes */
+	uint32_t max_msg_sz;
+	uint64_t max_mr_size, max_dm_size;
+
+	bool uc, xrc, atomics, atomic_write, on_demand_paging, timestamps, extended_cq, extended_qp;
+	bool ethernet;		       /* the port is Ethernet even without --roce */
+	bool timestamps_exclude_lid;   /* a CQ cannot have timestamps together with slid or sl */
+	bool link_local_or_ipv4_peers; /* address handles refuse routed IPv6 */
+};
+
+extern const struct sv_limits sv_default_limits;
