@@ -1,0 +1,194 @@
+/* Interfaces from getifaddrs, and routes from a UDP socket that is connected but never used. */
+#include "os/netif.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum rank {
+	RANK_IPV4,
+	RANK_IPV6,
+	RANK_LINK_LOCAL,
+	RANK_NO_CARRIER,
+	RANK_LOOPBACK_IPV4,
+	RANK_LOOPBACK_IPV6,
+	RANK_COUNT,
+};
+
+#define DISCARD_PORT 9
+
+static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
+
+static bool is_ipv4(const uint8_t gid[16])
+{
+	return memcmp(gid, ipv4_prefix, sizeof(ipv4_prefix)) == 0;
+}
+
+socklen_t sv_sockaddr_from_gid(union sv_sockaddr *out, const uint8_t gid[16], uint16_t port, unsigned scope)
+{
+	if (is_ipv4(gid)) {
+		out->v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port) };
+		memcpy(&out->v4.sin_addr, gid + sizeof(ipv4_prefix), sizeof(out->v4.sin_addr));
+		return sizeof(out->v4);
+	}
+	out->v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_scope_id = scope };
+	memcpy(&out->v6.sin6_addr, gid, sizeof(out->v6.sin6_addr));
+	return sizeof(out->v6);
+}
+
+bool sv_sockaddr_to_gid(const struct sockaddr *addr, uint8_t gid[16])
+{
+	const union sv_sockaddr *known = (const void *)addr;
+
+	if (addr && addr->sa_family == AF_INET) {
+		memcpy(gid, ipv4_prefix, sizeof(ipv4_prefix));
+		memcpy(gid + sizeof(ipv4_prefix), &known->v4.sin_addr, sizeof(known->v4.sin_addr));
+		return true;
+	}
+	if (addr && addr->sa_family == AF_INET6) {
+		memcpy(gid, &known->v6.sin6_addr, sizeof(known->v6.sin6_addr));
+		return true;
+	}
+	return false;
+}
+
+/* An IPv4 address may carry a label such as "eth0:1", which still means eth0. */
+static bool has_name(const struct ifaddrs *entry, const char *name, size_t length)
+{
+	return strcspn(entry->ifa_name, ":") == length && strncmp(entry->ifa_name, name, length) == 0;
+}
+
+static const char *next_name(const char *names)
+{
+	names += strcspn(names, ",");
+	return *names ? names + 1 : names;
+}
+
+static bool is_named(const struct ifaddrs *entry, const char *names)
+{
+	for (; *names; names = next_name(names))
+		if (has_name(entry, names, strcspn(names, ",")))
+			return true;
+	return false;
+}
+
+static int check_names(const struct ifaddrs *all, const char *names)
+{
+	for (; *names; names = next_name(names)) {
+		const struct ifaddrs *entry = all;
+
+		while (entry && !has_name(entry, names, strcspn(names, ",")))
+			entry = entry->ifa_next;
+		if (!entry)
+			return -ENODEV;
+		if (!(entry->ifa_flags & IFF_UP))
+			return -ENETDOWN;
+	}
+	return 0;
+}
+
+static enum rank rank_of(const struct ifaddrs *entry, const uint8_t gid[16])
+{
+	bool ipv4 = is_ipv4(gid);
+
+	if (entry->ifa_flags & IFF_LOOPBACK)
+		return ipv4 ? RANK_LOOPBACK_IPV4 : RANK_LOOPBACK_IPV6;
+	if (!(entry->ifa_flags & IFF_RUNNING))
+		return RANK_NO_CARRIER;
+	if (ipv4 ? gid[12] == 169 && gid[13] == 254 : gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80)
+		return RANK_LINK_LOCAL;
+	return ipv4 ? RANK_IPV4 : RANK_IPV6;
+}
+
+/* False if the interface has gone since it was listed. */
+static bool describe(int fd, const struct ifaddrs *entry, struct sv_netif_addr *out)
+{
+	struct ifreq request = { 0 };
+
+	(void)snprintf(out->name, sizeof(out->name), "%.*s", (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
+	memcpy(request.ifr_name, out->name, sizeof(request.ifr_name));
+	if (ioctl(fd, SIOCGIFINDEX, &request) < 0)
+		return false;
+	out->ifindex = (unsigned)request.ifr_ifindex;
+	if (ioctl(fd, SIOCGIFMTU, &request) < 0)
+		return false;
+	out->mtu = (unsigned)request.ifr_mtu;
+	out->loopback = entry->ifa_flags & IFF_LOOPBACK;
+	return true;
+}
+
+static int collect(const struct ifaddrs *all, const char *names, struct sv_netif_addr *out, int max)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int count = 0;
+
+	if (fd < 0)
+		return -errno;
+	for (enum rank rank = 0; rank < RANK_COUNT; rank++) {
+		for (const struct ifaddrs *entry = all; entry && count < max; entry = entry->ifa_next) {
+			struct sv_netif_addr found = { 0 };
+
+			if (!(entry->ifa_flags & IFF_UP) || (*names && !is_named(entry, names)))
+				continue;
+			if (sv_sockaddr_to_gid(entry->ifa_addr, found.gid) && rank_of(entry, found.gid) == rank &&
+			    describe(fd, entry, &found))
+				out[count++] = found;
+		}
+	}
+	close(fd);
+	return count;
+}
+
+int sv_netif_list(const char *only, struct sv_netif_addr *out, int max)
+{
+	const char *names = only ? only : "";
+	struct ifaddrs *all;
+	int result;
+
+	if (getifaddrs(&all) < 0)
+		return -errno;
+	result = check_names(all, names);
+	if (result == 0)
+		result = collect(all, names, out, max);
+	freeifaddrs(all);
+	return result;
+}
+
+bool sv_netif_is_local(const uint8_t gid[16])
+{
+	struct ifaddrs *all;
+	bool found = false;
+
+	if (is_ipv4(gid) ? gid[12] == IN_LOOPBACKNET : memcmp(gid, &in6addr_loopback, 16) == 0)
+		return true;
+	if (getifaddrs(&all) < 0)
+		return false;
+	for (const struct ifaddrs *entry = all; entry && !found; entry = entry->ifa_next) {
+		uint8_t own[16];
+
+		found = sv_sockaddr_to_gid(entry->ifa_addr, own) && memcmp(own, gid, sizeof(own)) == 0;
+	}
+	freeifaddrs(all);
+	return found;
+}
+
+int sv_netif_route(const uint8_t dgid[16], unsigned scope, uint8_t sgid[16])
+{
+	union sv_sockaddr addr;
+	socklen_t length = sv_sockaddr_from_gid(&addr, dgid, DISCARD_PORT, scope);
+	int fd = socket(addr.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int result = 0;
+
+	if (fd < 0)
+		return -errno;
+	if (connect(fd, &addr.any, length) < 0 || getsockname(fd, &addr.any, &length) < 0)
+		result = -errno;
+	else
+		sv_sockaddr_to_gid(&addr.any, sgid);
+	close(fd);
+	return result;
+}
