@@ -1,9 +1,18 @@
+# Objects also hold ordinary code, so that tests link quickly and without the optimiser.
+function(sv_optimise_across_files target)
+  if(SOFTVERBS_LTO AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    target_compile_options(${target} PRIVATE -flto -ffat-lto-objects)
+    target_link_options(${target} PRIVATE -flto=auto)
+  endif()
+endfunction()
+
 # sv_folder(NAME DEPENDENCY...): the static library sv_NAME, made of every C file in that folder.
 function(sv_folder name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
   if(sources)
     add_library(sv_${name} STATIC ${sources})
     target_link_libraries(sv_${name} PUBLIC ${ARGN})
+    sv_optimise_across_files(sv_${name})
   else()
     add_library(sv_${name} INTERFACE)
     target_link_libraries(sv_${name} INTERFACE ${ARGN})
@@ -19,3 +28,5 @@ sv_folder(os sv_base Threads::Threads)
 sv_folder(link sv_packet sv_os)
 sv_folder(diag sv_core sv_packet sv_os)
 sv_folder(runtime sv_engine sv_cm sv_link sv_diag)
+
+include(${PROJECT_SOURCE_DIR}/cmake/products.cmake)

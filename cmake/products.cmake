@@ -1,0 +1,77 @@
+# What the build delivers, laid out in the build directory as it is when installed.
+
+set(SV_LIBRARY_DIR lib/softverbs)
+set(preload "")
+
+# sv_preloaded(TARGET FILE SOURCE...): a library that `softverbs run` preloads, with FILE as its name and soname.
+function(sv_preloaded target file)
+  add_library(${target} SHARED ${ARGN})
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${file} PREFIX "" SUFFIX ""
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${SV_LIBRARY_DIR}
+    INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
+  # nodelete: dlclose must not unmap the progress thread's code.
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete,-z,relro,-z,now,-Bsymbolic-functions,--gc-sections)
+  install(TARGETS ${target} LIBRARY DESTINATION ${SV_LIBRARY_DIR})
+  set(preload ${preload} \"${file}\" PARENT_SCOPE)
+  add_dependencies(softverbs ${target})
+endfunction()
+
+function(sv_version_script target script)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
+# sv_alias(TARGET): an empty library named without the number, which is what some programs dlopen.
+macro(sv_alias target)
+  sv_preloaded(${target}_alias lib${target}.so ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+  target_link_options(${target}_alias PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(${target}_alias PRIVATE sv_lib${target})
+endmacro()
+file(CONFIGURE OUTPUT empty.c CONTENT "typedef int empty;\n")
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(softverbs ${cli_sources})
+set_target_properties(softverbs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(softverbs PRIVATE sv_diag sv_link sv_os)
+install(TARGETS softverbs RUNTIME DESTINATION bin)
+
+file(READ verbs/libibverbs.map versions)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS verbs/libibverbs.map)
+foreach(release RANGE 17 99)
+  string(APPEND versions "IBVERBS_PRIVATE_${release} {};\n")
+endforeach()
+file(CONFIGURE OUTPUT libibverbs.map CONTENT "${versions}")
+
+file(GLOB sources CONFIGURE_DEPENDS verbs/*.c)
+sv_preloaded(sv_libibverbs libibverbs.so.1 ${sources})
+sv_version_script(sv_libibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
+sv_optimise_across_files(sv_libibverbs)
+# All of runtime/ goes in, since only librdmacm calls its connection manager.
+target_link_libraries(sv_libibverbs PRIVATE -Wl,--whole-archive sv_runtime -Wl,--no-whole-archive)
+target_link_options(sv_libibverbs PRIVATE LINKER:--exclude-libs,libdeflate.a)
+sv_alias(ibverbs)
+
+file(GLOB sources CONFIGURE_DEPENDS rdmacm/*.c rsocket/*.c)
+if(sources)
+  sv_preloaded(sv_librdmacm librdmacm.so.1 ${sources})
+  sv_version_script(sv_librdmacm ${CMAKE_CURRENT_SOURCE_DIR}/rdmacm/librdmacm.map)
+  target_link_libraries(sv_librdmacm PRIVATE sv_libibverbs sv_os)
+  sv_alias(rdmacm)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS shim/*.c)
+if(sources)
+  sv_preloaded(sv_shim libsoftverbs-shim.so ${sources})
+  target_link_libraries(sv_shim PRIVATE sv_libibverbs ${CMAKE_DL_LIBS})
+endif()
+
+set(sanitizer_runtime "")
+if(SOFTVERBS_SANITIZE MATCHES "address|thread" AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+  string(SUBSTRING ${CMAKE_MATCH_0} 0 1 letter)
+  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=lib${letter}san.so
+    OUTPUT_VARIABLE sanitizer_runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+list(JOIN preload , preload)
+target_compile_definitions(softverbs PRIVATE SOFTVERBS_PRELOAD=${preload}
+  SOFTVERBS_LIBRARY_DIR="../${SV_LIBRARY_DIR}" SOFTVERBS_SANITIZER_RUNTIME="${sanitizer_runtime}")

@@ -1,0 +1,61 @@
+/* The settings. Each is an option of `softverbs run` and an environment variable, so that children inherit it. */
+#pragma once
+
+#include "base/compiler.h"
+
+#define SV_MAX_DEVICES 8
+
+/* Strings point into what the lookup returned, and are NULL when unset or empty. */
+struct sv_settings {
+	const char *fabric; /* a name, or a directory if it has a slash */
+	bool private_fabric;
+	const char *roce; /* "1" for every interface, or names joined by commas */
+	bool wire_only;
+	unsigned devices; /* 1 to SV_MAX_DEVICES */
+	bool allow_ptrace;
+	bool map_memory;
+	bool expect_traffic;
+	bool quiet;
+	const char *log;
+	bool trace;
+	bool strict;
+	const char *fault; /* specifications joined by commas */
+	uint64_t seed;
+	bool has_seed;
+	const char *profile;
+	const char *pcap;
+	const char *run_dir; /* where a waiting launcher looks for the marks below */
+};
+
+/* Files that the library creates in run_dir. */
+#define SV_MARK_TRAFFIC "traffic"
+#define SV_MARK_STRICT "strict"
+
+enum sv_setting_kind {
+	SV_SETTING_FLAG,
+	SV_SETTING_FILE,
+	SV_SETTING_NAME_OR_PATH,
+	SV_SETTING_FABRIC,
+	SV_SETTING_LIST,       /* a repeated option adds to it */
+	SV_SETTING_INTERFACES, /* a flag, or a list */
+	SV_SETTING_DEVICES,
+	SV_SETTING_SEED,
+};
+
+struct sv_setting {
+	const char *option; /* without dashes; NULL if only the launcher sets the variable */
+	const char *variable;
+	const char *argument; /* its name in the help; NULL for a flag */
+	enum sv_setting_kind kind;
+	size_t offset; /* in struct sv_settings */
+	const char *help;
+};
+
+#define SV_SETTING_COUNT 17
+extern const struct sv_setting sv_setting_table[SV_SETTING_COUNT];
+
+/* Reads every variable through `lookup`, usually getenv. On a bad value, says why in `error` and returns false. */
+bool sv_settings_read(struct sv_settings *settings, char *(*lookup)(const char *), char *error, size_t size);
+
+/* Whether --roce covers this network interface. */
+bool sv_settings_use_interface(const struct sv_settings *settings, const char *name);

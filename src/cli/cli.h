@@ -1,0 +1,56 @@
+/* What the parts of the softverbs command share. */
+#pragma once
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "base/settings.h"
+
+/* The command's own exit statuses; the last three are those of env(1). */
+enum {
+	SV_EXIT_CHECK_FAILED = 1,
+	SV_EXIT_USAGE = 2,
+	SV_EXIT_SETUP = 125,
+	SV_EXIT_CANNOT_RUN = 126,
+	SV_EXIT_NOT_FOUND = 127,
+};
+
+/* Prints one line on stderr, after "softverbs: ", and returns `status`. */
+sv_printf(2, 3) int sv_cli_fail(int status, const char *format, ...);
+
+/* Subcommands. argv[0] is the subcommand's name, and the result is the exit status. */
+int sv_cli_run(int argc, char **argv);
+
+/* What `softverbs run` was asked to do. */
+struct sv_run {
+	struct sv_settings settings; /* the options, over what was inherited */
+	bool help;
+	bool checks_traffic; /* this run, not only an outer one, expects traffic */
+	char **command;
+};
+
+/* Puts the options into the environment and reads the settings back. Returns 0 or an exit status. */
+int sv_run_parse(struct sv_run *run, int argc, char **argv);
+void sv_run_print_help(FILE *out);
+
+/* Makes every program started from now on load our libraries. Returns 0 or an exit status. */
+int sv_preload_libraries(void);
+
+/* Becomes the command. Returns an exit status only if it cannot. */
+int sv_exec_command(char **command);
+
+/* Runs the command as a child, passes signals on, and returns its wait status. */
+int sv_supervise_command(char **command);
+
+/* The exit status for a wait status. If a signal ended the command, that signal ends this process too. */
+int sv_end_like(int wait_status);
+
+/* A directory that lasts as long as one command. */
+struct sv_run_dir {
+	char path[PATH_MAX];
+	int fd; /* locked, which tells later runs that the directory is in use */
+};
+
+int sv_run_dir_make(struct sv_run_dir *dir, const struct sv_settings *settings);
+bool sv_run_dir_has(const struct sv_run_dir *dir, const char *mark);
+void sv_run_dir_remove(struct sv_run_dir *dir);

@@ -1,0 +1,216 @@
+/* Names, makes and verifies fabric directories. The environment plays no part, so that every process agrees. */
+#include "os/fabric_dir.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* How many names are tried in a shared directory, where another user may have taken some. */
+#define CANDIDATES 8
+
+struct path {
+	char *text;
+	size_t size;
+};
+
+static sv_printf(2, 3) int append(struct path path, const char *format, ...)
+{
+	size_t used = strlen(path.text);
+	va_list args;
+
+	va_start(args, format);
+	int length = vsnprintf(path.text + used, path.size - used, format, args);
+	va_end(args);
+	return length >= 0 && (size_t)length < path.size - used ? 0 : ENAMETOOLONG;
+}
+
+/* The user's number outside its user namespace, so that `unshare -r` does not make everyone root. */
+static unsigned long outer_uid(void)
+{
+	unsigned long uid = geteuid();
+	FILE *map = fopen("/proc/self/uid_map", "re");
+	char line[64];
+
+	if (!map)
+		return uid;
+	while (fgets(line, sizeof(line), map)) {
+		char *next;
+		unsigned long inside = strtoul(line, &next, 10);
+		unsigned long outside = strtoul(next, &next, 10);
+
+		if (uid >= inside && uid - inside < strtoul(next, NULL, 10)) {
+			uid = outside + (uid - inside);
+			break;
+		}
+	}
+	fclose(map);
+	return uid;
+}
+
+static unsigned long long network_namespace(void)
+{
+	struct stat st;
+
+	return stat("/proc/thread-self/ns/net", &st) == 0 ? st.st_ino : 0;
+}
+
+/*
+ * In a user namespace all unmapped owners show as one number, which may be ours too.
+ * O_NOATIME, which only the owner may use, makes the kernel compare the real ones.
+ */
+static bool is_ours(const char *path, int flags, struct stat *st)
+{
+	int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOATIME | O_CLOEXEC | flags);
+
+	if (fd < 0)
+		return false;
+	bool ours = fstat(fd, st) == 0 && st->st_uid == geteuid();
+
+	close(fd);
+	return ours;
+}
+
+static bool is_private(const char *path, int flags)
+{
+	struct stat st;
+
+	return is_ours(path, flags, &st) && (st.st_mode & 0777) == 0700;
+}
+
+static int make_private(const char *path)
+{
+	if (mkdir(path, 0700) == 0)
+		chmod(path, 0700); /* whatever the umask */
+	else if (errno != EEXIST)
+		return errno;
+	return is_private(path, O_NOFOLLOW) ? 0 : EEXIST;
+}
+
+static int name_candidate(struct path path, const char *parent, unsigned long uid, unsigned n)
+{
+	path.text[0] = '\0';
+	return n ? append(path, "%s/softverbs-%lu.%u", parent, uid, n) : append(path, "%s/softverbs-%lu", parent, uid);
+}
+
+/* A directory in use wins over a free name, or a squatter could split a fabric by leaving. */
+static int user_dir_in(struct path path, const char *const *parents, size_t count)
+{
+	unsigned long uid = outer_uid();
+	int err = 0;
+
+	for (unsigned i = 0; i < count * CANDIDATES; i++)
+		if (!name_candidate(path, parents[i / CANDIDATES], uid, i % CANDIDATES) &&
+		    is_private(path.text, O_NOFOLLOW) && access(path.text, W_OK) == 0)
+			return 0;
+	for (unsigned i = 0; i < count * CANDIDATES; i++) {
+		err = name_candidate(path, parents[i / CANDIDATES], uid, i % CANDIDATES);
+		if (!err)
+			err = make_private(path.text);
+		if (!err && access(path.text, W_OK) != 0)
+			err = errno;
+		if (!err)
+			break;
+	}
+	return err;
+}
+
+static const char *cause(int err)
+{
+	return err == EEXIST ? "the name is taken by something that is not this user's alone" : strerror(err);
+}
+
+int sv_user_dir(char *path, size_t size, char *error, size_t error_size)
+{
+	static const char *const parents[] = { "/dev/shm", "/tmp" };
+	int err = user_dir_in((struct path){ path, size }, parents, SV_COUNT(parents));
+
+	if (err)
+		snprintf(error, error_size,
+			 "cannot make a fabric directory in /dev/shm or /tmp: %s; name one with --fabric DIR",
+			 cause(err));
+	return err == EEXIST ? EACCES : err;
+}
+
+static int make_with_parents(char *path)
+{
+	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		mkdir(path, 0700);
+		*slash = '/';
+	}
+	return mkdir(path, 0700) == 0 || errno == EEXIST ? 0 : errno;
+}
+
+/* Says why nothing inside this directory can be trusted, or returns NULL. */
+static const char *distrust(const char *path, const struct stat *st)
+{
+	struct stat ours, root;
+
+	/* The owner of / is root, by whatever number this user namespace shows it. */
+	if (!is_ours(path, 0, &ours) && (stat("/", &root) != 0 || st->st_uid != root.st_uid))
+		return "it belongs to another user";
+	if ((st->st_mode & S_IWOTH) && !(st->st_mode & S_ISVTX))
+		return "other users can replace what is in it (chmod o-w)";
+	return NULL;
+}
+
+/* The directory that --fabric gave or, if others can look into it, a private one inside. */
+static int given_dir(const char *given, struct path path, char *error, size_t error_size)
+{
+	const char *why = NULL;
+	struct stat st;
+
+	path.text[0] = '\0';
+	int err = append(path, "%s", given);
+
+	if (!err)
+		err = make_with_parents(path.text);
+	if (!err && is_private(given, 0))
+		return 0;
+	if (!err && stat(given, &st) != 0)
+		err = errno;
+	else if (!err && !S_ISDIR(st.st_mode))
+		err = ENOTDIR;
+	else if (!err) {
+		why = distrust(given, &st);
+		err = why ? EACCES : user_dir_in(path, &given, 1);
+	}
+	if (err)
+		snprintf(error, error_size, "cannot use %s as the fabric directory: %s", given, why ? why : cause(err));
+	return err == EEXIST ? EACCES : err;
+}
+
+static int descend(struct path path, const char *prefix, const char *name, char *error, size_t error_size)
+{
+	int err = append(path, "/%s%s", prefix, name);
+
+	if (!err)
+		err = make_private(path.text);
+	if (err)
+		snprintf(error, error_size, "cannot make the fabric directory %s: %s", path.text, cause(err));
+	return err == EEXIST ? EACCES : err;
+}
+
+int sv_fabric_dir(const struct sv_settings *settings, char *path, size_t size, char *error, size_t error_size)
+{
+	struct path out = { path, size };
+	const char *fabric = settings->fabric;
+	bool given = fabric && strchr(fabric, '/');
+	int err = given ? given_dir(fabric, out, error, error_size) : sv_user_dir(path, size, error, error_size);
+
+	if (!err && fabric && !given)
+		err = descend(out, "named-", fabric, error, error_size);
+	/* Under --roce a network namespace is a host, with addresses and a UDP port of its own. */
+	if (!err && (!fabric || settings->roce)) {
+		char namespace[24];
+
+		snprintf(namespace, sizeof(namespace), "%llu", network_namespace());
+		err = descend(out, "net-", namespace, error, error_size);
+	}
+	return err;
+}

@@ -1,0 +1,24 @@
+/* Fork protection. Nothing is pinned, so a fork cannot take registered pages from the device and none is needed. */
+#include <infiniband/verbs.h>
+
+#include "base/compiler.h"
+
+SV_EXPORT int ibv_fork_init(void)
+{
+	return 0;
+}
+
+SV_EXPORT enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+	return IBV_FORK_UNNEEDED;
+}
+
+SV_EXPORT int ibv_dontfork_range(sv_unused void *base, sv_unused size_t size)
+{
+	return 0;
+}
+
+SV_EXPORT int ibv_dofork_range(sv_unused void *base, sv_unused size_t size)
+{
+	return 0;
+}
