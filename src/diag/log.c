@@ -1,0 +1,206 @@
+/* Turns a text into prefixed lines, limits repeats, and writes them to stderr or the log file. */
+#include "diag/log.h"
+
+#include "base/settings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Each kind may be shown BURST times at once, and then once in each INTERVAL. */
+#define BURST 10
+#define INTERVAL (5 * SV_SEC)
+
+/* Up to this size a pipe keeps one write apart from those of other processes. */
+#define MESSAGE_SIZE PIPE_BUF
+
+/* No locks, so that a fork at any instant leaves the child able to log. */
+struct budget {
+	_Atomic sv_time full_at; /* when the whole burst is available again */
+	atomic_ulong hidden;
+};
+
+static struct budget budgets[SV_LOG_KINDS];
+static bool quiet, tracing;
+static char log_path[PATH_MAX];
+
+void sv_log_open(const struct sv_settings *settings)
+{
+	quiet = settings->quiet;
+	tracing = settings->trace;
+	(void)snprintf(log_path, sizeof(log_path), "%s", settings->log ? settings->log : "");
+}
+
+static sv_time read_clock(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (sv_time)now.tv_sec * SV_SEC + (sv_time)now.tv_nsec;
+}
+
+/* A closed pipe must not kill the host program, so the signal that our write raises is taken here. */
+static void write_without_sigpipe(int fd, const char *bytes, size_t size)
+{
+	sigset_t pipe_only, before, pending;
+
+	sigemptyset(&pipe_only);
+	sigaddset(&pipe_only, SIGPIPE);
+	pthread_sigmask(SIG_BLOCK, &pipe_only, &before);
+	sigpending(&pending);
+	while (size > 0) {
+		ssize_t written = write(fd, bytes, size);
+
+		if (written < 0 && errno == EINTR)
+			continue;
+		if (written < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
+			sigtimedwait(&pipe_only, NULL, &(struct timespec){ 0 });
+		if (written <= 0)
+			break;
+		bytes += written;
+		size -= (size_t)written;
+	}
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* The log is opened for each message: the host never sees a descriptor of ours, and cannot close it. */
+static void deliver(const char *bytes, size_t size)
+{
+	int cancel_state, fd;
+
+	/* Callers hold locks, and open and write are cancellation points. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	fd = log_path[0] ? open(log_path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666) : -1;
+	write_without_sigpipe(fd >= 0 ? fd : STDERR_FILENO, bytes, size);
+	if (fd >= 0)
+		close(fd);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+struct message {
+	char bytes[MESSAGE_SIZE];
+	size_t size;
+};
+
+/* Adds whole lines only; one that does not fit is left out. */
+static void add_lines(struct message *message, const char *text)
+{
+	while (*text) {
+		size_t room = sizeof(message->bytes) - message->size, length;
+		char *end = message->bytes + message->size;
+		int shown, added;
+
+		text += strspn(text, "\n");
+		length = strcspn(text, "\n");
+		if (length == 0)
+			break;
+		shown = (int)sv_min(length, MESSAGE_SIZE / 2);
+		if (message->size == 0)
+			added = snprintf(end, room, "softverbs: pid %d %.*s\n", (int)getpid(), shown, text);
+		else
+			added = snprintf(end, room, "softverbs: %s%.*s\n", *text == ' ' ? "" : "  ", shown, text);
+		if (added > 0 && (size_t)added < room)
+			message->size += (size_t)added;
+		text += length;
+	}
+}
+
+/* Whether one more may be shown now. `last` says that the next would not be. */
+static bool spend(struct budget *budget, bool *last)
+{
+	sv_time now = read_clock(CLOCK_MONOTONIC), next;
+	sv_time full_at = atomic_load_explicit(&budget->full_at, memory_order_relaxed);
+
+	do {
+		next = sv_max(full_at, now) + INTERVAL;
+		if (next > now + BURST * INTERVAL)
+			return false;
+	} while (!atomic_compare_exchange_weak_explicit(&budget->full_at, &full_at, next, memory_order_relaxed,
+							memory_order_relaxed));
+	*last = next + INTERVAL > now + BURST * INTERVAL;
+	return true;
+}
+
+void sv_log_report(unsigned kind, const char *text)
+{
+	struct budget *budget = &budgets[kind % SV_LOG_KINDS];
+	struct message message;
+	unsigned long hidden;
+	int saved_errno = errno;
+	bool last;
+
+	if (!spend(budget, &last)) {
+		atomic_fetch_add_explicit(&budget->hidden, 1, memory_order_relaxed);
+		return;
+	}
+	message.size = 0;
+	add_lines(&message, text);
+	hidden = atomic_exchange_explicit(&budget->hidden, 0, memory_order_relaxed);
+	if (hidden) {
+		char note[64];
+
+		(void)snprintf(note, sizeof(note), "(%lu more of this kind were not shown)", hidden);
+		add_lines(&message, note);
+	} else if (last) {
+		add_lines(&message, "(repeats of this kind are now rate-limited)");
+	}
+	deliver(message.bytes, message.size);
+	errno = saved_errno;
+}
+
+void sv_log_explain(unsigned kind, const char *text)
+{
+	if (!quiet)
+		sv_log_report(kind, text);
+}
+
+void sv_log_explainf(unsigned kind, const char *fmt, ...)
+{
+	char text[MESSAGE_SIZE / 2];
+	va_list args;
+
+	va_start(args, fmt);
+	(void)vsnprintf(text, sizeof(text), fmt, args);
+	va_end(args);
+	sv_log_explain(kind, text);
+}
+
+bool sv_log_tracing(void)
+{
+	return tracing;
+}
+
+static sv_cold sv_printf(1, 0) void trace(const char *fmt, va_list args)
+{
+	sv_time now = read_clock(CLOCK_REALTIME);
+	char text[MESSAGE_SIZE / 2];
+	struct message message;
+	int saved_errno = errno;
+	int used = snprintf(text, sizeof(text), "trace %u.%06u ", (unsigned)(now / SV_SEC),
+			    (unsigned)(now % SV_SEC / SV_US));
+
+	(void)vsnprintf(text + used, sizeof(text) - (size_t)used, fmt, args);
+	message.size = 0;
+	add_lines(&message, text);
+	deliver(message.bytes, message.size);
+	errno = saved_errno;
+}
+
+void sv_log_trace(const char *fmt, ...)
+{
+	va_list args;
+
+	if (sv_likely(!tracing))
+		return;
+	va_start(args, fmt);
+	trace(fmt, args);
+	va_end(args);
+}
