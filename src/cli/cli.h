@@ -33,6 +33,9 @@ struct sv_run {
 int sv_run_parse(struct sv_run *run, int argc, char **argv);
 void sv_run_print_help(FILE *out);
 
+/* setenv, with a value in two parts. */
+int sv_setenv_joined(const char *variable, const char *first, char separator, const char *second);
+
 /* Makes every program started from now on load our libraries. Returns 0 or an exit status. */
 int sv_preload_libraries(void);
 

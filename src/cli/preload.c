@@ -86,6 +86,17 @@ static int write_ours(FILE *list, const char *folder)
 	return 0;
 }
 
+/* ASan aborts unless it is the first library. The user's own options come later, and so win. */
+static int let_asan_load_second(void)
+{
+	static const char option[] = "verify_asan_link_order=0";
+	const char *inherited = getenv("ASAN_OPTIONS");
+
+	if (!inherited)
+		return setenv("ASAN_OPTIONS", option, 1);
+	return strstr(inherited, option) ? 0 : sv_setenv_joined("ASAN_OPTIONS", option, ':', inherited);
+}
+
 int sv_preload_libraries(void)
 {
 	char folder[PATH_MAX];
@@ -106,7 +117,7 @@ int sv_preload_libraries(void)
 	if (*SOFTVERBS_SANITIZER_RUNTIME)
 		fprintf(list, "%s:", SOFTVERBS_SANITIZER_RUNTIME);
 	status = write_ours(list, folder);
-	if ((fclose(list) != 0 || setenv("LD_PRELOAD", value, 1) != 0) && !status)
+	if ((fclose(list) != 0 || setenv("LD_PRELOAD", value, 1) != 0 || let_asan_load_second() != 0) && !status)
 		status = sv_cli_fail(SV_EXIT_SETUP, "cannot set LD_PRELOAD: %s", strerror(errno));
 	free(value);
 	return status;

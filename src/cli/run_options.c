@@ -41,7 +41,7 @@ static void describe_options(struct option *options)
 	*options = (struct option){ 0 };
 }
 
-static int set_joined(const char *variable, const char *first, char separator, const char *second)
+int sv_setenv_joined(const char *variable, const char *first, char separator, const char *second)
 {
 	char *value;
 
@@ -63,7 +63,7 @@ static int apply(const struct sv_setting *setting, const char *value, bool repea
 		return sv_cli_fail(SV_EXIT_USAGE, "--%s needs a value (%s)", setting->option, setting->argument);
 	bool adds = is_list && repeated && value && before && strcmp(before, "1") != 0;
 
-	if (adds ? set_joined(setting->variable, before, ',', value)
+	if (adds ? sv_setenv_joined(setting->variable, before, ',', value)
 		 : setenv(setting->variable, value ? value : "1", 1))
 		return sv_cli_fail(SV_EXIT_SETUP, "cannot set %s: %s", setting->variable, strerror(errno));
 	return 0;
@@ -93,7 +93,7 @@ static int make_paths_absolute(void)
 
 		if (!value || !*value || *value == '/' || !names_a_path(setting, value))
 			continue;
-		if (!getcwd(here, sizeof(here)) || set_joined(setting->variable, here, '/', value))
+		if (!getcwd(here, sizeof(here)) || sv_setenv_joined(setting->variable, here, '/', value))
 			return sv_cli_fail(SV_EXIT_SETUP, "cannot resolve '%s': %s", value, strerror(errno));
 	}
 	return 0;
