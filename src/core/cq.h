@@ -1,0 +1,130 @@
+/* Completion queues. The adapter produces under its lock; the program consumes under the CQ's own, or under none. */
+#pragma once
+
+#include "base/lock.h"
+#include "core/pd.h"
+
+struct sv_cqe {
+	struct ibv_wc wc;
+	_Atomic uint32_t *release; /* polling stores `release_to` here, which frees send slots; or NULL */
+	uint32_t release_to;
+	bool shared; /* from an SRQ, so it stays when its QP goes */
+};
+
+/* The fields that only some CQs ask for, kept beside the entries. */
+struct sv_cqe_extra {
+	uint64_t tag;
+	uint32_t app_ctx;
+	uint64_t timestamp, wall_clock_ns;
+};
+
+enum sv_armed { SV_UNARMED, SV_ARMED_SOLICITED, SV_ARMED_ALL };
+
+struct sv_cq {
+	union {
+		struct ibv_cq ibv; /* its handle is the index of its record */
+		struct ibv_cq_ex ex;
+	};
+	struct sv_cqe *entries;
+	struct sv_cqe_extra *extras; /* NULL if not asked for */
+	uint32_t mask, depth;
+	_Atomic uint32_t produced, consumed;
+	struct sv_queue_record *record;
+	uint8_t armed; /* enum sv_armed */
+	bool ruined, ignore_overrun, extended, single_threaded;
+
+	/* The consumer's. */
+	struct sv_lock lock;
+	uint32_t cursor; /* the entry that an open batch is on */
+	bool in_batch;
+
+	uint64_t wc_flags;
+	struct ibv_moderate_cq moderation;
+	uint32_t withheld; /* completions since the CQ was armed, while moderation delays the event */
+	struct sv_timer moderation_timer;
+
+	/* The channel's. */
+	TAILQ_ENTRY(sv_cq) channel_link;
+	uint32_t events_waiting, events_fetched;
+
+	struct sv_adapter *adapter;
+	struct ibv_pd *parent_domain;
+	struct sv_buffer buffer;
+	struct sv_object object;
+};
+
+static inline struct sv_cq *sv_cq_of(void *cq)
+{
+	return cq;
+}
+
+int sv_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr, bool extended,
+		 struct sv_cq **made);
+void sv_cq_destroy(struct sv_cq *cq);
+int sv_cq_moderate(struct sv_cq *cq, const struct ibv_modify_cq_attr *attr);
+
+/* The caller of these two also holds the consumer's lock. */
+int sv_cq_resize(struct sv_cq *cq, int depth);
+/* Drops the completions of a QP's own queues. */
+void sv_cq_purge(struct sv_cq *cq, uint32_t qp_num);
+
+sv_cold void sv_cq_overrun(struct sv_cq *cq);
+void sv_cq_fill_extra(struct sv_cq *cq, uint32_t at, const struct ibv_wc_tm_info *tag);
+void sv_cq_notify(struct sv_cq *cq, bool solicited);
+
+static inline uint32_t sv_cq_fill(const struct sv_cq *cq)
+{
+	/* Pairs with the release in sv_cq_consume(): the consumer has finished with the entries that it gave back. */
+	return atomic_load_explicit(&cq->produced, memory_order_relaxed) -
+	       atomic_load_explicit(&cq->consumed, memory_order_acquire);
+}
+
+/* The entry to fill in and then pass on with sv_cq_produce(), or NULL if the CQ is full. */
+static sv_always_inline struct sv_cqe *sv_cq_next(struct sv_cq *cq)
+{
+	if (sv_unlikely(sv_cq_fill(cq) >= cq->depth || cq->ruined)) {
+		sv_cq_overrun(cq);
+		return NULL;
+	}
+	return &cq->entries[atomic_load_explicit(&cq->produced, memory_order_relaxed) & cq->mask];
+}
+
+/* `solicited` is also true for a failure. `tag` may be NULL. */
+static sv_always_inline void sv_cq_produce(struct sv_cq *cq, bool solicited, const struct ibv_wc_tm_info *tag)
+{
+	uint32_t at = atomic_load_explicit(&cq->produced, memory_order_relaxed);
+
+	if (cq->extras)
+		sv_cq_fill_extra(cq, at, tag);
+	/* Pairs with the acquire in sv_cq_has(): whoever sees the count sees the entry and the data. */
+	atomic_store_explicit(&cq->produced, at + 1, memory_order_release);
+	sv_gauge_set(&cq->record->fill.in, at + 1);
+	if (sv_unlikely(cq->armed))
+		sv_cq_notify(cq, solicited);
+}
+
+static inline uint32_t sv_cq_oldest(const struct sv_cq *cq)
+{
+	return atomic_load_explicit(&cq->consumed, memory_order_relaxed);
+}
+
+static inline bool sv_cq_has(const struct sv_cq *cq, uint32_t at)
+{
+	return atomic_load_explicit(&cq->produced, memory_order_acquire) != at;
+}
+
+/* The program has now seen this entry. */
+static sv_always_inline const struct sv_cqe *sv_cq_visit(const struct sv_cq *cq, uint32_t at)
+{
+	const struct sv_cqe *cqe = &cq->entries[at & cq->mask];
+
+	if (cqe->release)
+		atomic_store_explicit(cqe->release, cqe->release_to, memory_order_relaxed);
+	return cqe;
+}
+
+static sv_always_inline void sv_cq_consume(struct sv_cq *cq, uint32_t up_to)
+{
+	atomic_store_explicit(&cq->consumed, up_to, memory_order_release);
+	sv_gauge_set(&cq->record->fill.out, up_to);
+}

@@ -1,0 +1,127 @@
+/* Regions, windows and device memory, and the resolving of keys into memory. */
+#pragma once
+
+#include "base/copy.h"
+#include "base/key.h"
+#include "core/pd.h"
+
+#define SV_REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
+/* The rights of a FLUSH, which older headers do not name. */
+#define SV_ACCESS_FLUSH_GLOBAL (1 << 8)
+#define SV_ACCESS_FLUSH_PERSISTENT (1 << 9)
+
+struct sv_dm {
+	struct ibv_dm ibv;
+	struct sv_object object;
+	char *memory;
+	size_t length;
+};
+
+struct sv_mr {
+	struct ibv_mr ibv; /* its handle is the index of its key record */
+	struct sv_object object;
+	struct sv_dm *dm;
+};
+
+struct sv_mw {
+	struct ibv_mw ibv; /* likewise */
+	struct sv_object object;
+	struct sv_mr *mr; /* NULL while unbound */
+};
+
+/* What a region covers. */
+struct sv_region {
+	void *address;
+	uint64_t length, iova;
+	unsigned access;
+	struct sv_dm *dm;
+	bool null;
+};
+
+/* A request to bind a window. It names objects by key, since they may be gone when its turn comes. */
+struct sv_bind {
+	uint64_t iova, length;
+	uint32_t window_rkey, new_rkey, region_lkey;
+	unsigned access;
+};
+
+static inline struct sv_mr *sv_mr_of(struct ibv_mr *mr)
+{
+	return (struct sv_mr *)mr;
+}
+
+/* Checks all but that the memory is mapped, and drops the optional access flags. */
+int sv_region_check(struct sv_adapter *adapter, struct sv_region *region);
+/* The region has passed sv_region_check(). */
+int sv_mr_create(struct ibv_pd *pd, const struct sv_region *region, struct sv_mr **made);
+/* The region as it stands. */
+struct sv_region sv_mr_region(const struct sv_mr *mr);
+/* Changes what a region covers; its keys stay. */
+int sv_mr_change(struct sv_mr *mr, struct ibv_pd *pd, const struct sv_region *region);
+int sv_mr_destroy(struct sv_mr *mr);
+
+int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made);
+void sv_mw_destroy(struct sv_mw *mw);
+int sv_mw_bind(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, const struct sv_bind *bind);
+/* Unbinds a type 2 window. `qp_num` is that of a remote request, or 0. */
+int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, uint32_t rkey);
+
+int sv_dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr, struct sv_dm **made);
+int sv_dm_destroy(struct sv_dm *dm);
+
+/* Gives an object a record and fresh keys; the caller fills in the rest and publishes it. Returns 0 on failure. */
+uint32_t sv_key_take(struct sv_adapter *adapter, void *object, enum sv_key_kind kind, struct ibv_pd *pd);
+
+/* Says in `why` which test the key failed. */
+sv_cold int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote);
+
+/* Resolves one range. The piece is good until the caller drops the lock. */
+static sv_always_inline int sv_key_resolve(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote,
+					   struct iovec *piece)
+{
+	const struct sv_key_record *record = sv_key_find(adapter->records, use->key, remote);
+
+	if (sv_unlikely(sv_key_check(record, use, remote) != SV_KEY_OK)) {
+		struct sv_key_use copy = *use; /* keeps `use` in registers on the path that succeeds */
+
+		*piece = (struct iovec){ 0 };
+		return sv_key_refuse(adapter, &copy, remote);
+	}
+	piece->iov_base = !remote && record->kind == SV_KEY_NULL_REGION ? SV_NOWHERE
+									: (void *)sv_key_address(record, use->iova);
+	piece->iov_len = use->length;
+	return 0;
+}
+
+/* The memory behind part of an SGE list. */
+struct sv_pieces {
+	unsigned count;
+	struct iovec piece[SV_MAX_SGE];
+};
+
+/* The list holds at least offset + length bytes. Only the bytes asked for are checked, as hardware does. */
+static sv_always_inline int sv_sges_resolve(struct sv_adapter *adapter, uint32_t pd, const struct ibv_sge *sge,
+					    uint32_t offset, uint32_t length, unsigned access, struct sv_pieces *out)
+{
+	out->count = 0;
+	for (; length; sge++) {
+		struct sv_key_use use = { .key = sge->lkey, .pd = pd, .access = access, .iova = sge->addr + offset };
+		int error;
+
+		if (offset >= sge->length) {
+			offset -= sge->length;
+			continue;
+		}
+		use.length = sv_min(length, sge->length - offset);
+		error = sv_key_resolve(adapter, &use, false, &out->piece[out->count++]);
+		if (sv_unlikely(error))
+			return error;
+		length -= (uint32_t)use.length;
+		offset = 0;
+	}
+	return 0;
+}
+
+/* For a copy that faulted: says so in `why`, with the first key that the list names. */
+sv_cold int sv_sges_refuse_fault(struct sv_adapter *adapter, const struct ibv_sge *sge, unsigned count);

@@ -1,0 +1,26 @@
+/*
+ * The transport: requester, responder and completer, for every link. It does no I/O and reads no clock of its own: the
+ * adapter's host (core/adapter.h) takes its packets and tells it the time, and runs the adapter's timers and ready list.
+ */
+#pragma once
+
+#include "core/qp.h"
+#include "packet/pkt.h"
+
+/* Sends what the QP can: responses first, then requests. Call it after posting, modifying and sv_engine_input(). */
+void sv_engine_transmit(struct sv_qp *qp);
+
+/* Takes one packet for this QP. Every field is untrusted, but the payload must be `length` bytes long. */
+void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt);
+
+/*
+ * Whether an unreliable packet should wait in its link: it would find no receive only because the program has yet to
+ * poll the completions that it would repost after.
+ */
+bool sv_engine_is_swamped(const struct sv_qp *qp, const struct sv_pkt *pkt);
+
+/* On a lossless route: something in flight is lost, for this reason. Starts the retry timer. */
+void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length);
+
+/* Gives one turn to each QP in the ready list. Returns whether any of them sent something. */
+bool sv_engine_run_ready(struct sv_adapter *adapter);

@@ -1,0 +1,79 @@
+/*
+ * The fabric: a directory through which processes find each other. A process holds a slot, and any number of names.
+ * Both are byte-range locks on one file, so the kernel releases them at death and a forked child inherits none.
+ */
+#pragma once
+
+#include "link/counters.h"
+
+#include <limits.h>
+#include <sys/types.h>
+
+/* Changes whenever anything that processes share changes its layout or meaning. */
+#define SV_FABRIC_VERSION 1
+
+/* A name is a space and a key of 48 bits. */
+enum sv_name_space {
+	SV_NAME_VERSION,
+	SV_NAME_SLOT,
+	SV_NAME_XRC_DOMAIN,
+	SV_NAME_XRC_TARGET,
+	SV_NAME_GROUP,
+	SV_NAME_CM,   /* the connection manager's, to divide as it likes */
+	SV_NAME_WIRE, /* the UDP link's */
+};
+
+static inline uint64_t sv_name(enum sv_name_space space, uint64_t key)
+{
+	return (uint64_t)space << 48 | (key & ((UINT64_C(1) << 48) - 1));
+}
+
+struct sv_slot_set {
+	uint64_t bits[SV_SLOTS / 64];
+};
+
+static inline bool sv_slot_set_has(const struct sv_slot_set *set, unsigned slot)
+{
+	return set->bits[slot / 64] >> (slot % 64) & 1;
+}
+
+/* The start of the lock file. */
+struct sv_fabric_page {
+	_Atomic uint32_t last_slot;
+	_Atomic uint32_t group_changes;
+	_Atomic uint64_t identity;	      /* random; makes the fabric's LIDs and GUIDs */
+	_Atomic int32_t public_fd[SV_SLOTS]; /* in each process, the descriptor of its sv_public */
+};
+
+struct sv_fabric {
+	char path[PATH_MAX];
+	int directory, locks;
+	unsigned slot; /* 0 for an onlooker */
+	struct sv_fabric_page *page;
+	struct sv_slot_counters *counters;
+};
+
+/* These return 0 or an errno. The first two also write a sentence into `error`. */
+
+/* Opens the fabric in a directory that exists, without taking part. */
+int sv_fabric_open(struct sv_fabric *fabric, const char *path, char *error, size_t size);
+/* Takes a slot. */
+int sv_fabric_join(struct sv_fabric *fabric, char *error, size_t size);
+void sv_fabric_close(struct sv_fabric *fabric);
+/* In a forked child, which has the descriptors but not the mappings. */
+void sv_fabric_forget(struct sv_fabric *fabric);
+
+/* Holds a name beside any others who do. Holding is not counted: one release ends it. */
+int sv_name_share(struct sv_fabric *fabric, uint64_t name);
+/* Holds a name, unless another process has claimed it: then EADDRINUSE. Those who only share it do not stand in the way. */
+int sv_name_claim(struct sv_fabric *fabric, uint64_t name);
+void sv_name_release(struct sv_fabric *fabric, uint64_t name);
+/* Some slot that holds one of `count` consecutive names, this process included; or 0. */
+unsigned sv_name_holder(struct sv_fabric *fabric, uint64_t name, uint64_t count);
+void sv_name_holders(struct sv_fabric *fabric, uint64_t name, struct sv_slot_set *holders);
+
+/* The process in another slot: -1 if there is none, and 0 if it is in a PID namespace that this one cannot see. */
+pid_t sv_fabric_pid(struct sv_fabric *fabric, unsigned slot);
+
+/* A path to a file in the directory that is short enough for a socket address. */
+void sv_fabric_socket_path(const struct sv_fabric *fabric, const char *name, char *path, size_t size);

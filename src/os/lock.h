@@ -1,0 +1,48 @@
+/*
+ * A spinning lock that its holder may take again: an allocator hook or a parent domain's callback can call a verb from
+ * inside one. Releasing is a plain store, so a waiter yields and naps instead of sleeping on a futex.
+ */
+#pragma once
+
+#include "base/lock.h"
+
+void sv_lock_wait(struct sv_lock *lock);
+
+static inline uintptr_t sv_thread_self(void)
+{
+	return (uintptr_t)__builtin_thread_pointer();
+}
+
+/* Fails for the holder too. */
+static sv_always_inline bool sv_lock_try(struct sv_lock *lock)
+{
+	uintptr_t nobody = 0;
+
+	return atomic_compare_exchange_strong_explicit(&lock->owner, &nobody, sv_thread_self(), memory_order_acquire,
+						       memory_order_relaxed);
+}
+
+static sv_always_inline void sv_lock(struct sv_lock *lock)
+{
+	if (sv_unlikely(!sv_lock_try(lock)))
+		sv_lock_wait(lock);
+}
+
+static sv_always_inline void sv_unlock(struct sv_lock *lock)
+{
+	if (sv_unlikely(lock->depth))
+		lock->depth--;
+	else
+		atomic_store_explicit(&lock->owner, 0, memory_order_release);
+}
+
+static inline bool sv_lock_is_mine(const struct sv_lock *lock)
+{
+	return atomic_load_explicit(&lock->owner, memory_order_relaxed) == sv_thread_self();
+}
+
+/* Background work stands aside when this is true, since the lock has no queue. */
+static inline bool sv_lock_is_wanted(const struct sv_lock *lock)
+{
+	return atomic_load_explicit(&lock->waiters, memory_order_relaxed) != 0;
+}

@@ -1,0 +1,64 @@
+/*
+ * The one state of a process, and its one lock. Unless a function says otherwise, its caller holds the lock.
+ *
+ * The runtime starts when the first context opens and stops when the last one closes. A forked child starts it again,
+ * as a new member of the fabric, at its first sv_enter().
+ */
+#pragma once
+
+#include "base/settings.h"
+#include "core/adapter.h"
+#include "link/fabric.h"
+#include "link/public.h"
+#include "link/shm.h"
+#include "os/lock.h"
+#include "os/poller.h"
+#include "packet/pkt.h"
+
+struct sv_runtime {
+	struct sv_lock lock;
+	bool running;	   /* a member of the fabric */
+	bool tapped;	   /* packets pass through runtime/tap.h */
+	bool wired;	   /* the UDP link is open */
+	bool traffic_seen; /* or nobody asked to be told */
+	struct sv_shm shm;
+	struct sv_adapter adapter; /* its `timers` serve the whole runtime, and its `why` every failure */
+	struct sv_fabric fabric;
+	struct sv_public *public;
+	int public_fd;
+	struct sv_poller poller;
+	struct sv_settings settings;
+	bool configured;
+	unsigned users; /* open contexts, and whatever else called sv_runtime_hold() */
+	int cancel_state;
+	struct sv_device devices[SV_MAX_DEVICES]; /* the first settings.devices of them */
+};
+
+extern struct sv_runtime sv_rt __attribute__((visibility("hidden")));
+
+/*
+ * Takes the lock for a control call, with thread cancellation held off. It may be nested, so code under it may call the
+ * exported verbs. sv_leave() sends what is queued, wakes the progress thread if a timer needs it, and keeps errno.
+ */
+void sv_enter(void);
+void sv_leave(void);
+
+/* Reads the settings and names the devices, once. These three return an errno, with the facts in adapter.why. */
+int sv_runtime_configure(void);
+/* Counts a user, and joins the fabric if this process has not. */
+int sv_runtime_hold(void);
+/* Starts the progress thread, listens for peers and, under --roce, opens the UDP port. Needed before any traffic. */
+int sv_runtime_activate(void);
+/* Without the lock, since the last release waits for the thread to end. */
+void sv_runtime_release(void);
+
+/* Creates a file in the launcher's directory for this command, if there is one: "traffic" or "strict". */
+void sv_runtime_mark(const char *name);
+
+static inline void sv_runtime_note_traffic(void)
+{
+	if (sv_unlikely(!sv_rt.traffic_seen)) {
+		sv_rt.traffic_seen = true;
+		sv_runtime_mark("traffic");
+	}
+}
