@@ -27,6 +27,7 @@ find_package(Threads REQUIRED)
 find_library(DEFLATE_STATIC libdeflate.a REQUIRED)
 
 add_subdirectory(src)
+add_subdirectory(profiles)
 
 if(NOT SOFTVERBS_TESTS)
   return()

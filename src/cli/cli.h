@@ -26,6 +26,7 @@ struct sv_run {
 	struct sv_settings settings; /* the options, over what was inherited */
 	bool help;
 	bool checks_traffic; /* this run, not only an outer one, expects traffic */
+	bool starts_capture; /* likewise for --pcap, whose file it therefore empties */
 	char **command;
 };
 
@@ -35,6 +36,9 @@ void sv_run_print_help(FILE *out);
 
 /* setenv, with a value in two parts. */
 int sv_setenv_joined(const char *variable, const char *first, char separator, const char *second);
+
+/* Checks --fault and --profile, starts the capture and picks a seed. Returns 0 or an exit status. */
+int sv_run_prepare_diagnostics(const struct sv_run *run);
 
 /* Makes every program started from now on load our libraries. Returns 0 or an exit status. */
 int sv_preload_libraries(void);

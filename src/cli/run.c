@@ -128,6 +128,8 @@ int sv_cli_run(int argc, char **argv)
 	if (!status)
 		status = check_settings(&run.settings);
 	if (!status)
+		status = sv_run_prepare_diagnostics(&run);
+	if (!status)
 		status = sv_preload_libraries();
 	if (status)
 		return status;

@@ -27,6 +27,7 @@ const struct sv_limits sv_default_limits = {
 	.max_rndv_hdr_size = 64,
 	.max_mtu = 4096,
 	.max_msg_sz = 1U << 31,
+	.cq_wc_flags = UINT32_MAX,
 	.max_mr_size = UINT64_MAX,
 	.max_dm_size = 1 << 20,
 	.uc = true,
@@ -37,4 +38,8 @@ const struct sv_limits sv_default_limits = {
 	.timestamps = true,
 	.extended_cq = true,
 	.extended_qp = true,
+	.cq_ignore_overrun = true,
+	.parent_domains = true,
+	.resize_cq = true,
+	.rereg_mr = true,
 };

@@ -17,12 +17,14 @@ struct sv_limits {
 	uint32_t max_srq, max_srq_wr, max_srq_sge; /* max_srq 0: no SRQs */
 	uint32_t max_mcast_grp, max_mcast_qp_attach;
 	uint32_t max_num_tags, max_tag_ops, max_tag_sge, max_rndv_hdr_size; /* max_num_tags 0: no tag matching */
-	uint32_t max_mtu;						    /* in bytes */
+	uint32_t max_mtu;                                                   /* in bytes */
 	uint32_t max_msg_sz;
+	uint32_t cq_wc_flags; /* those that ibv_create_cq_ex accepts */
 	uint64_t max_mr_size, max_dm_size;
 
 	bool uc, xrc, atomics, atomic_write, on_demand_paging, timestamps, extended_cq, extended_qp;
-	bool ethernet;		       /* the port is Ethernet even without --roce */
+	bool cq_ignore_overrun, parent_domains, resize_cq, rereg_mr;
+	bool ethernet;                 /* the port is Ethernet even without --roce */
 	bool timestamps_exclude_lid;   /* a CQ cannot have timestamps together with slid or sl */
 	bool link_local_or_ipv4_peers; /* address handles refuse routed IPv6 */
 };

@@ -307,7 +307,7 @@ bool sv_faults_parse(const char *specs, struct sv_faults *faults, char *error, s
 		more = sv_slice_cut(&rest, ",", &spec);
 		wrong = read_spec(faults, spec);
 		if (wrong) {
-			(void)snprintf(error, size, "bad fault '%.*s': %s", SV_SLICE_ARGS(spec), wrong);
+			snprintf(error, size, "bad fault '%s': %s", sv_slice_show(spec).text, wrong);
 			return false;
 		}
 	}

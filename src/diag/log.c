@@ -36,7 +36,7 @@ void sv_log_open(const struct sv_settings *settings)
 {
 	quiet = settings->quiet;
 	tracing = settings->trace;
-	(void)snprintf(log_path, sizeof(log_path), "%s", settings->log ? settings->log : "");
+	snprintf(log_path, sizeof(log_path), "%s", settings->log ? settings->log : "");
 }
 
 static sv_time read_clock(clockid_t clock)
@@ -147,7 +147,7 @@ void sv_log_report(unsigned kind, const char *text)
 	if (hidden) {
 		char note[64];
 
-		(void)snprintf(note, sizeof(note), "(%lu more of this kind were not shown)", hidden);
+		snprintf(note, sizeof(note), "(%lu more of this kind were not shown)", hidden);
 		add_lines(&message, note);
 	} else if (last) {
 		add_lines(&message, "(repeats of this kind are now rate-limited)");
@@ -168,7 +168,7 @@ void sv_log_explainf(unsigned kind, const char *fmt, ...)
 	va_list args;
 
 	va_start(args, fmt);
-	(void)vsnprintf(text, sizeof(text), fmt, args);
+	vsnprintf(text, sizeof(text), fmt, args);
 	va_end(args);
 	sv_log_explain(kind, text);
 }
@@ -187,7 +187,7 @@ static sv_cold sv_printf(1, 0) void trace(const char *fmt, va_list args)
 	int used = snprintf(text, sizeof(text), "trace %u.%06u ", (unsigned)(now / SV_SEC),
 			    (unsigned)(now % SV_SEC / SV_US));
 
-	(void)vsnprintf(text + used, sizeof(text) - (size_t)used, fmt, args);
+	vsnprintf(text + used, sizeof(text) - (size_t)used, fmt, args);
 	message.size = 0;
 	add_lines(&message, text);
 	deliver(message.bytes, message.size);

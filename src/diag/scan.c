@@ -10,6 +10,15 @@ struct sv_slice sv_slice_of(const char *text)
 	return (struct sv_slice){ text, strlen(text) };
 }
 
+struct sv_shown sv_slice_show(struct sv_slice slice)
+{
+	struct sv_shown shown = { "" };
+
+	for (size_t i = 0; i < sv_min(slice.size, sizeof(shown.text) - 1); i++)
+		shown.text[i] = slice.at[i] >= ' ' && slice.at[i] <= '~' ? slice.at[i] : '?';
+	return shown;
+}
+
 static void advance(struct sv_slice *slice, size_t count)
 {
 	slice->at += count;

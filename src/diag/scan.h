@@ -9,8 +9,12 @@ struct sv_slice {
 	size_t size;
 };
 
-/* For "%.*s": at most 80 bytes of the slice. */
-#define SV_SLICE_ARGS(slice) (int)sv_min((slice).size, 80), (slice).at
+struct sv_shown {
+	char text[84];
+};
+
+/* For messages: the start of the slice, with '?' for each byte that is not printable ASCII. */
+struct sv_shown sv_slice_show(struct sv_slice slice);
 
 struct sv_slice sv_slice_of(const char *text);
 struct sv_slice sv_slice_trim(struct sv_slice slice);

@@ -1,0 +1,11 @@
+# The shipped profiles, which the library and the command find relative to themselves.
+file(GLOB profiles CONFIGURE_DEPENDS *.profile)
+set(names "")
+foreach(profile ${profiles})
+  get_filename_component(name ${profile} NAME_WE)
+  list(APPEND names ${name})
+  configure_file(${profile} ${PROJECT_BINARY_DIR}/share/softverbs/profiles/${name}.profile COPYONLY)
+endforeach()
+install(FILES ${profiles} DESTINATION share/softverbs/profiles)
+list(JOIN names ", " names)
+target_compile_definitions(sv_diag PRIVATE SOFTVERBS_PROFILES="${names}")

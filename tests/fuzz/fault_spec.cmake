@@ -1,0 +1,1 @@
+sv_fuzz_target(fault_spec SOURCES fault_spec.c LIBRARIES sv_diag)

@@ -1,0 +1,1 @@
+sv_fuzz_target(profile SOURCES profile.c LIBRARIES sv_diag)
