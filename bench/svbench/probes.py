@@ -1,0 +1,146 @@
+"""One run of one program, and the figures read from its output.
+
+Times are in nanoseconds, "bandwidth" in 1e9 bytes a second and "rate" in operations a second.
+"""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from .machine import LOOPBACK, Failed, Machine, Process, free_port
+
+Figures = dict[str, float]
+CLOCK_MONOTONIC_COARSE = 6
+
+
+class Probe(Protocol):
+    def run(self, machine: Machine) -> Figures:
+        ...
+
+
+def last_numbers(output: str, separator: str | None, columns: int) -> list[float]:
+    """The last line of `output` that is a row of at least that many numbers."""
+    for line in reversed(output.splitlines()):
+        try:
+            numbers = [float(field) for field in line.split(separator)]
+        except ValueError:
+            continue
+        if len(numbers) >= columns:
+            return numbers
+    raise Failed(f"no result in:\n{output}")
+
+
+def throughput(rate: float, size: int) -> Figures:
+    return {"rate": rate, "bandwidth": rate * size / 1e9}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Figures of limits.c; "value" is their sum."""
+
+    names: tuple[str, ...]
+
+    def run(self, machine: Machine) -> Figures:
+        return {"value": sum(machine.program("limits", self.names).values())}
+
+
+@dataclass(frozen=True)
+class Tick:
+    """The scheduler's tick, which is the resolution of the coarse clock."""
+
+    def run(self, machine: Machine) -> Figures:
+        return {"value": time.clock_getres(CLOCK_MONOTONIC_COARSE) * 1e9}
+
+
+@dataclass(frozen=True)
+class Program:
+    """One of the benchmark's own programs: NAME [MODE] COUNT [REST]."""
+
+    name: str
+    mode: tuple[str, ...]
+    count: int
+    rest: tuple[str, ...] = ()
+
+    def run(self, machine: Machine) -> Figures:
+        arguments = [*self.mode, machine.iterations(self.count), *self.rest]
+        return machine.program(self.name, arguments, machine.launcher(LOOPBACK, []))
+
+
+@dataclass(frozen=True)
+class Perftest:
+    """An unmodified perftest program, on softverbs unless it names a device of the kernel's."""
+
+    test: str
+    size: int
+    count: int
+    flags: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # of softverbs run
+    one_core: bool = False
+    kernel_device: str = ""
+    address: str = ""
+
+    def run(self, machine: Machine) -> Figures:
+        port = free_port()
+        latency = self.test.endswith("_lat")
+        # Latency is asked for in cycles, since microseconds come with only two decimals.
+        command = [f"ib_{self.test}", "-F", "-C" if latency else "-N", "-n", machine.iterations(self.count)]
+        command += ["-p", str(port), *self.flags]
+        if not self.test.startswith("atomic"):
+            command += ["-s", str(self.size)]
+        hosts = machine.veth if "--roce" in self.options else (LOOPBACK, LOOPBACK)
+        if self.kernel_device:
+            server = client = [*command, "-d", self.kernel_device]
+        else:
+            server, client = ([*machine.launcher(host, self.options), *command] for host in hosts)
+        started = time.monotonic()
+
+        def listening(process: Process) -> bool:
+            # A listener of rdma_cm shows in no table that all three devices share.
+            return time.monotonic() - started > 3 if "-R" in self.flags else process.listens_on(port)
+
+        address = self.address or hosts[0].address
+        output = machine.run_pair((server, [*client, address]), listening, hosts, self.one_core)
+        if not latency:
+            return throughput(last_numbers(output, None, 5)[4] * 1e6, self.size)
+        row = last_numbers(output, None, 9)
+        return {"median": row[4] / machine.cycles_per_ns, "p99": row[7] / machine.cycles_per_ns}
+
+
+@dataclass(frozen=True)
+class Ucx:
+    """ucx_perftest over shared memory."""
+
+    test: str
+    size: int
+    count: int
+    program: str = "ucx_perftest"
+
+    def run(self, machine: Machine) -> Figures:
+        port = free_port()
+        server = ["env", "UCX_TLS=sm,self", self.program, "-p", str(port)]
+        client = [*server, LOOPBACK.address, "-t", self.test, "-s", str(self.size), "-f", "-v"]
+        client += ["-n", machine.iterations(self.count), "-w", machine.iterations(self.count // 10)]
+        row = last_numbers(machine.run_pair((server, client), lambda process: process.listens_on(port)), ",", 8)
+        return {"median": row[1] * 1e3, **throughput(row[7], self.size)}
+
+
+def ucx_version(machine: Machine, program: Path) -> str:
+    words = machine.run([str(program.with_name("ucx_info")), "-v"]).replace("=", " ").split()
+    return next(word for word in words if word[0].isdigit())
+
+
+@dataclass(frozen=True)
+class Iperf:
+    """One TCP stream across the veth."""
+
+    mebibytes: int
+
+    def run(self, machine: Machine) -> Figures:
+        port = free_port()
+        server = ["iperf3", "--server", "--one-off", "--port", str(port)]
+        client = ["iperf3", "--client", machine.veth[0].address, "--port", str(port), "--json"]
+        client += ["--bytes", f"{machine.iterations(self.mebibytes)}M"]
+        output = machine.run_pair((server, client), lambda process: process.listens_on(port), machine.veth)
+        return {"bandwidth": json.loads(output)["end"]["sum_received"]["bits_per_second"] / 8e9}
