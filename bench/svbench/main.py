@@ -133,7 +133,8 @@ def main() -> int:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     try:
         with Machine(options.build.resolve(), options.effort / 100, 120 if options.in_guest else 30) as machine:
-            return 0 if run(machine, options) else 1
+            status = 0 if run(machine, options) else 1
+        return status
     except Failed as failure:
         print(f"bench/run: {failure}", file=sys.stderr)
         return 1
