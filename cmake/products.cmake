@@ -75,3 +75,9 @@ endif()
 list(JOIN preload , preload)
 target_compile_definitions(softverbs PRIVATE SOFTVERBS_PRELOAD=${preload}
   SOFTVERBS_LIBRARY_DIR="../${SV_LIBRARY_DIR}" SOFTVERBS_SANITIZER_RUNTIME="${sanitizer_runtime}")
+
+configure_file(${PROJECT_SOURCE_DIR}/share/softverbs.1 ${PROJECT_BINARY_DIR}/share/man/man1/softverbs.1 @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/share/man/man1/softverbs.1 DESTINATION share/man/man1)
+install(FILES ${PROJECT_SOURCE_DIR}/share/softverbs.bash DESTINATION share/bash-completion/completions RENAME softverbs)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/softverbs OPTIONAL)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/softverbs OPTIONAL)

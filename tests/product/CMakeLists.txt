@@ -1,0 +1,12 @@
+sv_unit_test(product_settings SOURCES settings_test.c LIBRARIES sv_base)
+sv_unit_test(product_fabric_dir SOURCES fabric_dir_test.c LIBRARIES sv_os)
+
+sv_program(stateless SOURCES stateless.c)
+sv_script_test(product_stateless stateless.sh)
+
+# Not through run-test: this reads the static libraries, which a copy of the build leaves out.
+if(NOT SOFTVERBS_SANITIZE)
+  add_test(NAME product_layering COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering.py ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+endif()
+sv_script_test(product_symbols symbols.sh LABELS outside)
+sv_script_test(product_launcher launcher.sh LABELS outside)
