@@ -23,14 +23,9 @@ enum rank {
 
 static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
 
-static bool is_ipv4(const uint8_t gid[16])
-{
-	return memcmp(gid, ipv4_prefix, sizeof(ipv4_prefix)) == 0;
-}
-
 socklen_t sv_sockaddr_from_gid(union sv_sockaddr *out, const uint8_t gid[16], uint16_t port, unsigned scope)
 {
-	if (is_ipv4(gid)) {
+	if (sv_gid_is_ipv4(gid) || sv_gid_is_ipv4_group(gid)) {
 		out->v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port) };
 		memcpy(&out->v4.sin_addr, gid + sizeof(ipv4_prefix), sizeof(out->v4.sin_addr));
 		return sizeof(out->v4);
@@ -93,13 +88,13 @@ static int check_names(const struct ifaddrs *all, const char *names)
 
 static enum rank rank_of(const struct ifaddrs *entry, const uint8_t gid[16])
 {
-	bool ipv4 = is_ipv4(gid);
+	bool ipv4 = sv_gid_is_ipv4(gid);
 
 	if (entry->ifa_flags & IFF_LOOPBACK)
 		return ipv4 ? RANK_LOOPBACK_IPV4 : RANK_LOOPBACK_IPV6;
 	if (!(entry->ifa_flags & IFF_RUNNING))
 		return RANK_NO_CARRIER;
-	if (ipv4 ? gid[12] == 169 && gid[13] == 254 : gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80)
+	if (ipv4 ? gid[12] == 169 && gid[13] == 254 : sv_gid_is_link_local(gid))
 		return RANK_LINK_LOCAL;
 	return ipv4 ? RANK_IPV4 : RANK_IPV6;
 }
@@ -163,7 +158,7 @@ bool sv_netif_is_local(const uint8_t gid[16])
 	struct ifaddrs *all;
 	bool found = false;
 
-	if (is_ipv4(gid) ? gid[12] == IN_LOOPBACKNET : memcmp(gid, &in6addr_loopback, 16) == 0)
+	if (sv_gid_is_ipv4(gid) ? gid[12] == IN_LOOPBACKNET : memcmp(gid, &in6addr_loopback, 16) == 0)
 		return true;
 	if (getifaddrs(&all) < 0)
 		return false;

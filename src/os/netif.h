@@ -1,7 +1,7 @@
 /* The host's network interfaces and routes, with every address in the form of a GID (IPv4 as ::ffff:a.b.c.d). */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/path.h"
 
 #include <netinet/in.h>
 

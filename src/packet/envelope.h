@@ -7,6 +7,7 @@
 #define SV_IPV4_HEADER 20
 #define SV_IPV6_HEADER 40
 #define SV_UDP_HEADER 8
+#define SV_FLOW_LABEL_MASK 0xfffffU
 #define SV_ENVELOPE_MAX (SV_IPV6_HEADER + SV_UDP_HEADER)
 
 struct sv_envelope {

@@ -1,0 +1,196 @@
+/* Making the set of sockets and passing it on. Whoever binds the port first makes the door, so no lock is needed. */
+#include "link/udp_port.h"
+
+#include "link/udp_socket.h"
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define BTH_SLOT_AT 5
+#define PASSED (SV_UDP_SOCKETS + 1)
+
+/* The message at the door: one byte, with the sockets and the door itself. */
+struct handover {
+	struct msghdr header;
+	struct iovec data;
+	char byte;
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(PASSED * sizeof(int))];
+};
+
+static void prepare_handover(struct handover *message)
+{
+	*message = (struct handover){ .data = { &message->byte, 1 } };
+	message->header = (struct msghdr){ .msg_iov = &message->data,
+					   .msg_iovlen = 1,
+					   .msg_control = message->control,
+					   .msg_controllen = sizeof(message->control) };
+}
+
+static void close_all(const int *fds, size_t count)
+{
+	while (count--)
+		close(fds[count]);
+}
+
+/* The name has the layout's version, and the network namespace, of which a fabric may span several. */
+static struct sockaddr_un door_address(int fabric_dir)
+{
+	struct sockaddr_un addr = { .sun_family = AF_UNIX };
+	struct stat network = { 0 };
+
+	stat("/proc/thread-self/ns/net", &network);
+	snprintf(addr.sun_path, sizeof(addr.sun_path), "/proc/thread-self/fd/%d/roce.1.%llu", fabric_dir,
+		 (unsigned long long)network.st_ino);
+	return addr;
+}
+
+static int open_unix(void)
+{
+	return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+static int open_door(struct sv_udp_port *port, int fabric_dir)
+{
+	struct sockaddr_un addr = door_address(fabric_dir);
+	int error;
+
+	port->door = open_unix();
+	if (port->door < 0)
+		return errno;
+	unlink(addr.sun_path);
+	if (!bind(port->door, (struct sockaddr *)&addr, sizeof(addr)) && !listen(port->door, SV_SLOTS))
+		return 0;
+	error = errno;
+	close(port->door);
+	return error;
+}
+
+static int steer(int fd)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, BTH_SLOT_AT),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 3, 0),
+		BPF_STMT(BPF_ALU | BPF_SUB, 1),
+		BPF_STMT(BPF_ALU | BPF_MOD, SV_UDP_SOCKETS - 1),
+		BPF_STMT(BPF_ALU | BPF_ADD, 1),
+		BPF_STMT(BPF_RET | BPF_A, 0),
+	};
+	struct sock_fprog program = { .len = SV_COUNT(code), .filter = code };
+
+	return setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof(program)) ? errno : 0;
+}
+
+static int create(struct sv_udp_port *port, int fabric_dir, bool offload)
+{
+	int error;
+
+	for (size_t i = 0; i < SV_UDP_SOCKETS; i++) {
+		port->sockets[i] = sv_udp_open_receiver(i == 0, offload);
+		if (port->sockets[i] < 0) {
+			close_all(port->sockets, i);
+			return -port->sockets[i];
+		}
+	}
+	error = steer(port->sockets[0]);
+	if (!error)
+		error = open_door(port, fabric_dir);
+	if (error)
+		close_all(port->sockets, SV_UDP_SOCKETS);
+	port->held = !error;
+	return error;
+}
+
+static void stop_knocking(struct sv_udp_port *port)
+{
+	if (port->knocked)
+		close(port->knock);
+	port->knocked = false;
+}
+
+static int knock(struct sv_udp_port *port, int fabric_dir)
+{
+	struct sockaddr_un addr = door_address(fabric_dir);
+
+	port->knock = open_unix();
+	if (port->knock < 0)
+		return errno;
+	port->knocked = true;
+	if (!connect(port->knock, (struct sockaddr *)&addr, sizeof(addr)))
+		return EINPROGRESS;
+	stop_knocking(port);
+	return EADDRINUSE;
+}
+
+/* ECONNRESET if whoever was to answer has gone. */
+static int collect(struct sv_udp_port *port)
+{
+	struct handover message;
+	struct cmsghdr *rights;
+	int fds[PASSED];
+	size_t count = 0;
+	ssize_t got;
+
+	prepare_handover(&message);
+	got = recvmsg(port->knock, &message.header, MSG_CMSG_CLOEXEC);
+	if (got < 0 && errno == EAGAIN)
+		return EINPROGRESS;
+	stop_knocking(port);
+	if (got <= 0)
+		return ECONNRESET;
+	rights = CMSG_FIRSTHDR(&message.header);
+	if (rights && rights->cmsg_type == SCM_RIGHTS) {
+		count = sv_min((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int), PASSED);
+		memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
+	}
+	if (count < PASSED) {
+		close_all(fds, count);
+		return EMFILE;
+	}
+	memcpy(port->sockets, fds, sizeof(port->sockets));
+	port->door = fds[SV_UDP_SOCKETS];
+	port->held = true;
+	return 0;
+}
+
+int sv_udp_port_join(struct sv_udp_port *port, int fabric_dir, bool offload)
+{
+	int error = port->knocked ? collect(port) : ECONNRESET;
+
+	if (error == ECONNRESET)
+		error = create(port, fabric_dir, offload);
+	return error == EADDRINUSE ? knock(port, fabric_dir) : error;
+}
+
+void sv_udp_port_serve(struct sv_udp_port *port)
+{
+	struct handover message;
+	struct cmsghdr *rights = (struct cmsghdr *)message.control;
+	int guest;
+
+	prepare_handover(&message);
+	rights->cmsg_len = CMSG_LEN(PASSED * sizeof(int));
+	rights->cmsg_level = SOL_SOCKET;
+	rights->cmsg_type = SCM_RIGHTS;
+	memcpy(CMSG_DATA(rights), port->sockets, sizeof(port->sockets));
+	memcpy(CMSG_DATA(rights) + sizeof(port->sockets), &port->door, sizeof(port->door));
+	while ((guest = accept4(port->door, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0) {
+		/* If too many descriptors are in flight this fails, and the guest knocks again. */
+		sendmsg(guest, &message.header, MSG_NOSIGNAL);
+		close(guest);
+	}
+}
+
+void sv_udp_port_leave(struct sv_udp_port *port)
+{
+	stop_knocking(port);
+	if (port->held) {
+		close(port->door);
+		close_all(port->sockets, SV_UDP_SOCKETS);
+	}
+	port->held = false;
+}

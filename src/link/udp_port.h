@@ -1,0 +1,38 @@
+/*
+ * Port 4791, shared by the processes of a fabric with no daemon.
+ *
+ * It is a fixed set of sockets, among which the kernel steers by the slot in the destination QP's number. Every member
+ * holds them all, because closing one would renumber the rest and cost a healthy process its traffic. Every member also
+ * holds the door: a listening socket in the fabric's directory, where any of them hands the set to a newcomer.
+ */
+#pragma once
+
+#include "base/compiler.h"
+
+#define SV_UDP_SOCKETS 64
+
+/* Slot 0, where QP 1 lies, has a socket to itself. The kernel's program in udp_port.c computes the same. */
+static inline unsigned sv_udp_socket_of(unsigned slot)
+{
+	return slot ? 1 + (slot - 1) % (SV_UDP_SOCKETS - 1) : 0;
+}
+
+struct sv_udp_port {
+	int sockets[SV_UDP_SOCKETS];
+	int door;
+	int knock;    /* our connection to the door, while we wait for the set */
+	bool held;    /* `sockets` and `door` are open */
+	bool knocked; /* `knock` is open */
+};
+
+/*
+ * Takes one step towards holding the port, which starts zeroed, and never blocks. Returns 0 once it is held;
+ * EINPROGRESS to be called again when `knock` is readable; EADDRINUSE if the holder does not answer at this fabric's
+ * door, which is also so for a moment while a member starts or ends; or another errno.
+ */
+int sv_udp_port_join(struct sv_udp_port *port, int fabric_dir, bool offload);
+
+/* Hands the set to those who wait. Call it when `door` is readable. */
+void sv_udp_port_serve(struct sv_udp_port *port);
+
+void sv_udp_port_leave(struct sv_udp_port *port);
