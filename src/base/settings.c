@@ -16,6 +16,8 @@ const struct sv_setting sv_setting_table[] = {
 	  "reach other hosts by RoCEv2 on UDP port 4791" },
 	{ "wire-only", "SOFTVERBS_WIRE_ONLY", NULL, SV_SETTING_FLAG, FIELD(wire_only),
 	  "with --roce, reach even local peers by UDP" },
+	{ "no-offload", "SOFTVERBS_NO_OFFLOAD", NULL, SV_SETTING_FLAG, FIELD(no_offload),
+	  "with --roce, use neither GSO nor GRO" },
 	{ "devices", "SOFTVERBS_DEVICES", "N", SV_SETTING_DEVICES, FIELD(devices), "show N devices, from 1 to 8" },
 	{ "allow-ptrace", "SOFTVERBS_ALLOW_PTRACE", NULL, SV_SETTING_FLAG, FIELD(allow_ptrace),
 	  "lift Yama's ptrace limit, for single-copy transfers" },

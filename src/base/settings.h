@@ -11,6 +11,7 @@ struct sv_settings {
 	bool private_fabric;
 	const char *roce; /* "1" for every interface, or names joined by commas */
 	bool wire_only;
+	bool no_offload;
 	unsigned devices; /* 1 to SV_MAX_DEVICES */
 	bool allow_ptrace;
 	bool map_memory;
@@ -51,7 +52,7 @@ struct sv_setting {
 	const char *help;
 };
 
-#define SV_SETTING_COUNT 17
+#define SV_SETTING_COUNT 18
 extern const struct sv_setting sv_setting_table[SV_SETTING_COUNT];
 
 /* Reads every variable through `lookup`, usually getenv. On a bad value, says why in `error` and returns false. */

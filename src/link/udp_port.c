@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define BTH_SLOT_AT 5
+#define XRCETH_SLOT_AT 13
 #define PASSED (SV_UDP_SOCKETS + 1)
 
 /* The message at the door: one byte, with the sockets and the door itself. */
@@ -70,9 +71,16 @@ static int open_door(struct sv_udp_port *port, int fabric_dir)
 	return error;
 }
 
+/* sv_udp_slot_of() and then sv_udp_socket_of(), on a UDP payload. A jump counts the instructions that it skips. */
 static int steer(int fd)
 {
 	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
+		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, SV_XRC, 0, 4),
+		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, SV_XRC | SV_READ_RESPONSE_FIRST, 0, 1),
+		BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, SV_XRC | SV_ATOMIC_ACK, 0, 2),
+		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, XRCETH_SLOT_AT),
+		BPF_STMT(BPF_JMP | BPF_JA, 1),
 		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, BTH_SLOT_AT),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 3, 0),
 		BPF_STMT(BPF_ALU | BPF_SUB, 1),

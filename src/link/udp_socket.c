@@ -87,6 +87,8 @@ int sv_udp_open_group(const uint8_t mgid[16], unsigned ifindex)
 	if (fd < 0)
 		return -errno;
 	memcpy(&request.gr_group, &addr, length);
+	/* IPv6 would otherwise give each interface's socket a copy. */
+	set(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)ifindex);
 	if (!prepare_to_receive(fd, ipv4) || !set(fd, SOL_SOCKET, SO_REUSEPORT, 1) || bind(fd, &addr.any, length) ||
 	    setsockopt(fd, ipv4 ? SOL_IP : SOL_IPV6, MCAST_JOIN_GROUP, &request, sizeof(request)))
 		return give_up(fd);

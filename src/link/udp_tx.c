@@ -1,6 +1,7 @@
 /* Runs of packets, sent with GSO and sendmmsg where the kernel has them. */
 #include "link/udp_tx.h"
 
+#include "link/udp_port.h"
 #include "link/udp_socket.h"
 #include "os/netif.h"
 
@@ -225,7 +226,7 @@ enum sv_sent sv_udp_send(struct sv_udp_tx *tx, const struct sv_pkt *pkt, const s
 				   .counters = counters,
 				   .offset = tx->used,
 				   .segment = (uint16_t)sv_roce_size(pkt),
-				   .slot = (uint8_t)sv_slot_of(pkt->dest_qp) };
+				   .slot = (uint8_t)sv_udp_slot_of(pkt) };
 	struct sv_udp_run *run = run_to_extend(tx, &next);
 
 	if (!run) {

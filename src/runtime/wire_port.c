@@ -1,0 +1,164 @@
+/*
+ * This process's part in the shared port: joining, answering the door, and reading the sockets that nobody owns.
+ *
+ * A process owns the socket that its slot steers to, and says so by holding that socket's name on the fabric. It also
+ * watches the others. When one has a packet and no owner, as is always so for QP 1's, it reads it. When there is an
+ * owner it looks away for a while, so that a neighbour's traffic does not keep waking it.
+ */
+#include "runtime/wire_state.h"
+
+#include "os/system.h"
+
+#include <poll.h>
+
+#define LOOK_AWAY (200 * SV_MS)
+/* How long the port may be taken with nobody at the door, and how long whoever is there may take to answer. */
+#define STRANGER_PATIENCE SV_SEC
+#define MEMBER_PATIENCE (10 * SV_SEC)
+#define KNOCK_INTERVAL_MS 5
+
+static uint64_t name_of(size_t socket)
+{
+	return sv_name(SV_NAME_WIRE, socket);
+}
+
+static size_t own_socket(void)
+{
+	return sv_udp_socket_of(sv_rt.fabric.slot);
+}
+
+static void look_away(struct sv_wire_spare *spare)
+{
+	if (spare->watched)
+		sv_poller_remove(&sv_rt.poller, &spare->watch);
+	spare->watched = false;
+}
+
+static void spare_ready(struct sv_watch *watch)
+{
+	struct sv_wire_spare *spare = sv_container_of(watch, struct sv_wire_spare, watch);
+	size_t socket = (size_t)(spare - sv_wire->spares);
+
+	if (socket == 0 || !sv_name_holder(&sv_rt.fabric, name_of(socket), 1)) {
+		sv_wire_drain(watch->fd);
+		return;
+	}
+	look_away(spare);
+	if (!sv_wire->look_again.armed)
+		sv_timer_arm(&sv_rt.adapter.timers, &sv_wire->look_again, sv_now() + LOOK_AWAY);
+}
+
+static int look_at(size_t socket)
+{
+	struct sv_wire_spare *spare = &sv_wire->spares[socket];
+	int error;
+
+	if (spare->watched || socket == own_socket())
+		return 0;
+	spare->watch = (struct sv_watch){ sv_wire->port.sockets[socket], spare_ready };
+	error = sv_poller_add(&sv_rt.poller, &spare->watch);
+	spare->watched = !error;
+	return error;
+}
+
+static int look_at_all(void)
+{
+	int error = 0;
+
+	for (size_t i = 0; i < SV_UDP_SOCKETS && !error; i++)
+		error = look_at(i);
+	return error;
+}
+
+static void look_again(struct sv_timer *timer, sv_time now)
+{
+	if (look_at_all())
+		sv_timer_arm(&sv_rt.adapter.timers, timer, now + LOOK_AWAY);
+}
+
+void sv_wire_peer_died(unsigned slot)
+{
+	/* If this fails, the timer that was armed on looking away tries again. */
+	if (sv_wire)
+		look_at(sv_udp_socket_of(slot));
+}
+
+static void door_ready(struct sv_watch *watch sv_unused)
+{
+	sv_udp_port_serve(&sv_wire->port);
+}
+
+static int wait_for_port(struct sv_udp_port *port)
+{
+	sv_time start = sv_now(), member_seen = start;
+
+	for (;;) {
+		int error = sv_udp_port_join(port, sv_rt.fabric.directory, !sv_rt.settings.no_offload);
+		sv_time now = sv_now();
+
+		if (error == EINPROGRESS)
+			member_seen = now;
+		else if (error != EADDRINUSE)
+			return error;
+		if (now - start > MEMBER_PATIENCE || now - member_seen > STRANGER_PATIENCE)
+			return error;
+		poll(&(struct pollfd){ port->knock, POLLIN, 0 }, port->knocked, KNOCK_INTERVAL_MS);
+	}
+}
+
+static sv_cold int refuse(int error)
+{
+	struct sv_why *why = &sv_rt.adapter.why;
+
+	if (error == EADDRINUSE) {
+		sv_refuse(why, SV_SYSTEM,
+			  "UDP port %d is in use by something outside this fabric: the kernel's rxe, another user, or "
+			  "softverbs with another --fabric or --private. `ss -ulpn sport = :%d` shows which. Stop it "
+			  "(for "
+			  "rxe: rmmod rdma_rxe), join its fabric, use another network namespace, or leave out --roce",
+			  SV_ROCE_PORT, SV_ROCE_PORT);
+		return EADDRINUSE;
+	}
+	if (error == EINPROGRESS) {
+		sv_refuse(why, SV_SYSTEM,
+			  "the processes of this fabric that hold UDP port %d do not answer, so they cannot share it. "
+			  "If they are stopped, continue or end one of them",
+			  SV_ROCE_PORT);
+		return ETIMEDOUT;
+	}
+	sv_refuse(why, SV_SYSTEM, "cannot open the %d sockets of UDP port %d: %s", SV_UDP_SOCKETS, SV_ROCE_PORT,
+		  strerror(error));
+	return error;
+}
+
+int sv_wire_port_join(void)
+{
+	int error = wait_for_port(&sv_wire->port);
+
+	if (error)
+		return refuse(error);
+	sv_wire->fd = sv_wire->port.sockets[own_socket()];
+	sv_wire->door = (struct sv_watch){ sv_wire->port.door, door_ready };
+	sv_wire->look_again.fire = look_again;
+	error = sv_poller_add(&sv_rt.poller, &sv_wire->door);
+	if (error)
+		return refuse(error);
+	error = look_at_all();
+	if (!error)
+		error = sv_name_share(&sv_rt.fabric, name_of(own_socket()));
+	if (error) {
+		sv_wire_port_leave();
+		return refuse(error);
+	}
+	return 0;
+}
+
+/* The sockets live on in other processes, so closing them would not take them out of the poller. */
+void sv_wire_port_leave(void)
+{
+	sv_name_release(&sv_rt.fabric, name_of(own_socket()));
+	sv_timer_cancel(&sv_rt.adapter.timers, &sv_wire->look_again);
+	sv_poller_remove(&sv_rt.poller, &sv_wire->door);
+	for (size_t i = 0; i < SV_UDP_SOCKETS; i++)
+		look_away(&sv_wire->spares[i]);
+}

@@ -1,0 +1,40 @@
+/* What the files behind runtime/wire.h share. */
+#pragma once
+
+#include "link/udp_acks.h"
+#include "link/udp_port.h"
+#include "link/udp_rx.h"
+#include "runtime/wire.h"
+
+/* A socket of the set that this process's slot does not steer to. */
+struct sv_wire_spare {
+	struct sv_watch watch;
+	bool watched;
+};
+
+struct sv_wire {
+	int fd; /* our own socket of the set */
+	uint32_t window_bytes;
+	struct sv_udp_acks acks;
+	struct sv_udp_port port;
+	struct sv_watch door;
+	struct sv_wire_spare spares[SV_UDP_SOCKETS];
+	struct sv_timer look_again;
+	LIST_HEAD(, sv_wire_group) groups;
+	const uint8_t *group; /* the GID as it was joined, while its socket is being read */
+	struct sv_udp_tx tx;
+	struct sv_udp_rx rx;
+};
+
+/* Mapped while the link is open. */
+extern struct sv_wire *sv_wire __attribute__((visibility("hidden")));
+
+/* For the progress thread: reads a socket a few times, or until it is empty. */
+void sv_wire_drain(int fd);
+
+/* wire_port.c. Joining returns an errno, with the facts in adapter.why. */
+int sv_wire_port_join(void);
+void sv_wire_port_leave(void);
+
+/* wire_groups.c. A forked child must not touch the poller, which it shares with its parent. */
+void sv_wire_groups_close(bool forked);
