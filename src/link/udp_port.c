@@ -4,16 +4,18 @@
 #include "link/udp_socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #define BTH_SLOT_AT 5
 #define XRCETH_SLOT_AT 13
-#define PASSED (SV_UDP_SOCKETS + 1)
+#define PASSED (sizeof(struct sv_udp_set) / sizeof(int))
 
 /* The message at the door: one byte, with the sockets and the door itself. */
 struct handover {
@@ -38,15 +40,20 @@ static void close_all(const int *fds, size_t count)
 		close(fds[count]);
 }
 
-/* The name has the layout's version, and the network namespace, of which a fabric may span several. */
+uint32_t sv_udp_network(void)
+{
+	struct stat network;
+
+	return stat("/proc/thread-self/ns/net", &network) ? 0 : (uint32_t)network.st_ino;
+}
+
+/* The 1 is the version of the set's layout and steering. */
 static struct sockaddr_un door_address(int fabric_dir)
 {
 	struct sockaddr_un addr = { .sun_family = AF_UNIX };
-	struct stat network = { 0 };
 
-	stat("/proc/thread-self/ns/net", &network);
-	snprintf(addr.sun_path, sizeof(addr.sun_path), "/proc/thread-self/fd/%d/roce.1.%llu", fabric_dir,
-		 (unsigned long long)network.st_ino);
+	snprintf(addr.sun_path, sizeof(addr.sun_path), "/proc/thread-self/fd/%d/roce.1.%u", fabric_dir,
+		 sv_udp_network());
 	return addr;
 }
 
@@ -60,14 +67,14 @@ static int open_door(struct sv_udp_port *port, int fabric_dir)
 	struct sockaddr_un addr = door_address(fabric_dir);
 	int error;
 
-	port->door = open_unix();
-	if (port->door < 0)
+	port->set.door = open_unix();
+	if (port->set.door < 0)
 		return errno;
 	unlink(addr.sun_path);
-	if (!bind(port->door, (struct sockaddr *)&addr, sizeof(addr)) && !listen(port->door, SV_SLOTS))
+	if (!bind(port->set.door, (struct sockaddr *)&addr, sizeof(addr)) && !listen(port->set.door, SV_SLOTS))
 		return 0;
 	error = errno;
-	close(port->door);
+	close(port->set.door);
 	return error;
 }
 
@@ -98,17 +105,17 @@ static int create(struct sv_udp_port *port, int fabric_dir, bool offload)
 	int error;
 
 	for (size_t i = 0; i < SV_UDP_SOCKETS; i++) {
-		port->sockets[i] = sv_udp_open_receiver(i == 0, offload);
-		if (port->sockets[i] < 0) {
-			close_all(port->sockets, i);
-			return -port->sockets[i];
+		port->set.sockets[i] = sv_udp_open_receiver(i == 0, offload);
+		if (port->set.sockets[i] < 0) {
+			close_all(port->set.sockets, i);
+			return -port->set.sockets[i];
 		}
 	}
-	error = steer(port->sockets[0]);
+	error = steer(port->set.sockets[0]);
 	if (!error)
 		error = open_door(port, fabric_dir);
 	if (error)
-		close_all(port->sockets, SV_UDP_SOCKETS);
+		close_all(port->set.sockets, SV_UDP_SOCKETS);
 	port->held = !error;
 	return error;
 }
@@ -134,6 +141,19 @@ static int knock(struct sv_udp_port *port, int fabric_dir)
 	return EADDRINUSE;
 }
 
+/* Keeps the descriptors if they are the whole set, and otherwise closes them. */
+static bool adopt(struct sv_udp_port *port, const int *fds, size_t count)
+{
+	if (count < PASSED) {
+		close_all(fds, count);
+		return false;
+	}
+	memcpy(&port->set, fds, sizeof(port->set));
+	port->held = true;
+	stop_knocking(port);
+	return true;
+}
+
 /* ECONNRESET if whoever was to answer has gone. */
 static int collect(struct sv_udp_port *port)
 {
@@ -155,14 +175,7 @@ static int collect(struct sv_udp_port *port)
 		count = sv_min((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int), PASSED);
 		memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
 	}
-	if (count < PASSED) {
-		close_all(fds, count);
-		return EMFILE;
-	}
-	memcpy(port->sockets, fds, sizeof(port->sockets));
-	port->door = fds[SV_UDP_SOCKETS];
-	port->held = true;
-	return 0;
+	return adopt(port, fds, count) ? 0 : EMFILE;
 }
 
 int sv_udp_port_join(struct sv_udp_port *port, int fabric_dir, bool offload)
@@ -172,6 +185,43 @@ int sv_udp_port_join(struct sv_udp_port *port, int fabric_dir, bool offload)
 	if (error == ECONNRESET)
 		error = create(port, fabric_dir, offload);
 	return error == EADDRINUSE ? knock(port, fabric_dir) : error;
+}
+
+/* The file has a struct sv_udp_set for each slot. */
+static int open_list(int fabric_dir)
+{
+	char path[sizeof(struct sockaddr_un) + sizeof(".fds")];
+
+	snprintf(path, sizeof(path), "%s.fds", door_address(fabric_dir).sun_path);
+	return open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+}
+
+bool sv_udp_port_publish(const struct sv_udp_port *port, int fabric_dir, unsigned slot)
+{
+	int list = open_list(fabric_dir);
+	ssize_t written;
+
+	if (list < 0)
+		return false;
+	written = pwrite(list, &port->set, sizeof(port->set), (off_t)(slot * sizeof(port->set)));
+	close(list);
+	return written == sizeof(port->set);
+}
+
+bool sv_udp_port_borrow(struct sv_udp_port *port, int fabric_dir, unsigned slot, pid_t pid)
+{
+	int list = open_list(fabric_dir), member = (int)syscall(SYS_pidfd_open, pid, 0);
+	int fds[PASSED];
+	size_t count = 0;
+
+	if (pread(list, fds, sizeof(fds), (off_t)(slot * sizeof(fds))) == sizeof(fds))
+		while (count < PASSED && (fds[count] = (int)syscall(SYS_pidfd_getfd, member, fds[count], 0)) >= 0)
+			count++;
+	if (list >= 0)
+		close(list);
+	if (member >= 0)
+		close(member);
+	return adopt(port, fds, count);
 }
 
 void sv_udp_port_serve(struct sv_udp_port *port)
@@ -184,9 +234,8 @@ void sv_udp_port_serve(struct sv_udp_port *port)
 	rights->cmsg_len = CMSG_LEN(PASSED * sizeof(int));
 	rights->cmsg_level = SOL_SOCKET;
 	rights->cmsg_type = SCM_RIGHTS;
-	memcpy(CMSG_DATA(rights), port->sockets, sizeof(port->sockets));
-	memcpy(CMSG_DATA(rights) + sizeof(port->sockets), &port->door, sizeof(port->door));
-	while ((guest = accept4(port->door, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0) {
+	memcpy(CMSG_DATA(rights), &port->set, sizeof(port->set));
+	while ((guest = accept4(port->set.door, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0) {
 		/* If too many descriptors are in flight this fails, and the guest knocks again. */
 		sendmsg(guest, &message.header, MSG_NOSIGNAL);
 		close(guest);
@@ -197,8 +246,8 @@ void sv_udp_port_leave(struct sv_udp_port *port)
 {
 	stop_knocking(port);
 	if (port->held) {
-		close(port->door);
-		close_all(port->sockets, SV_UDP_SOCKETS);
+		close(port->set.door);
+		close_all(port->set.sockets, SV_UDP_SOCKETS);
 	}
 	port->held = false;
 }

@@ -9,6 +9,8 @@
 
 #include "packet/pkt.h"
 
+#include <sys/types.h>
+
 #define SV_UDP_SOCKETS 64
 
 /* The process that a packet is for. An XRC target belongs to none, so its requests go to the owner of their SRQ. */
@@ -23,13 +25,20 @@ static inline unsigned sv_udp_socket_of(unsigned slot)
 	return slot ? 1 + (slot - 1) % (SV_UDP_SOCKETS - 1) : 0;
 }
 
-struct sv_udp_port {
+struct sv_udp_set {
 	int sockets[SV_UDP_SOCKETS];
 	int door;
+};
+
+struct sv_udp_port {
+	struct sv_udp_set set;
 	int knock;    /* our connection to the door, while we wait for the set */
-	bool held;    /* `sockets` and `door` are open */
+	bool held;    /* `set` is open */
 	bool knocked; /* `knock` is open */
 };
+
+/* Names the caller's network namespace. A fabric may span several, and each has a port of its own. */
+uint32_t sv_udp_network(void);
 
 /*
  * Takes one step towards holding the port, which starts zeroed, and never blocks. Returns 0 once it is held;
@@ -37,6 +46,13 @@ struct sv_udp_port {
  * door, which is also so for a moment while a member starts or ends; or another errno.
  */
 int sv_udp_port_join(struct sv_udp_port *port, int fabric_dir, bool offload);
+
+/* Notes which descriptors this member has the set under, for sv_udp_port_borrow(). Returns whether it could. */
+bool sv_udp_port_publish(const struct sv_udp_port *port, int fabric_dir, unsigned slot);
+
+/* Copies the set out of a member that cannot answer, such as one stopped in a debugger. It takes ptrace's permission.
+ */
+bool sv_udp_port_borrow(struct sv_udp_port *port, int fabric_dir, unsigned slot, pid_t pid);
 
 /* Hands the set to those who wait. Call it when `door` is readable. */
 void sv_udp_port_serve(struct sv_udp_port *port);

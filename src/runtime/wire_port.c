@@ -15,11 +15,18 @@
 /* How long the port may be taken with nobody at the door, and how long whoever is there may take to answer. */
 #define STRANGER_PATIENCE SV_SEC
 #define MEMBER_PATIENCE (10 * SV_SEC)
+#define BORROW_AFTER (200 * SV_MS)
 #define KNOCK_INTERVAL_MS 5
 
 static uint64_t name_of(size_t socket)
 {
 	return sv_name(SV_NAME_WIRE, socket);
+}
+
+/* Held by each member whose descriptors can be borrowed. */
+static uint64_t lenders_name(void)
+{
+	return sv_name(SV_NAME_WIRE, UINT64_C(1) << 32 | sv_udp_network());
 }
 
 static size_t own_socket(void)
@@ -55,7 +62,7 @@ static int look_at(size_t socket)
 
 	if (spare->watched || socket == own_socket())
 		return 0;
-	spare->watch = (struct sv_watch){ sv_wire->port.sockets[socket], spare_ready };
+	spare->watch = (struct sv_watch){ sv_wire->port.set.sockets[socket], spare_ready };
 	error = sv_poller_add(&sv_rt.poller, &spare->watch);
 	spare->watched = !error;
 	return error;
@@ -88,6 +95,19 @@ static void door_ready(struct sv_watch *watch sv_unused)
 	sv_udp_port_serve(&sv_wire->port);
 }
 
+static void borrow(struct sv_udp_port *port)
+{
+	unsigned slot = sv_name_holder(&sv_rt.fabric, lenders_name(), 1);
+	struct sv_slot_set lenders;
+
+	if (!slot || !sv_udp_port_borrow(port, sv_rt.fabric.directory, slot, sv_fabric_pid(&sv_rt.fabric, slot)))
+		return;
+	/* If it left meanwhile, its descriptors may have been anything. */
+	sv_name_holders(&sv_rt.fabric, lenders_name(), &lenders);
+	if (!sv_slot_set_has(&lenders, slot))
+		sv_udp_port_leave(port);
+}
+
 static int wait_for_port(struct sv_udp_port *port)
 {
 	sv_time start = sv_now(), member_seen = start;
@@ -100,6 +120,10 @@ static int wait_for_port(struct sv_udp_port *port)
 			member_seen = now;
 		else if (error != EADDRINUSE)
 			return error;
+		if (error == EINPROGRESS && now - start > BORROW_AFTER)
+			borrow(port);
+		if (port->held)
+			return 0;
 		if (now - start > MEMBER_PATIENCE || now - member_seen > STRANGER_PATIENCE)
 			return error;
 		poll(&(struct pollfd){ port->knock, POLLIN, 0 }, port->knocked, KNOCK_INTERVAL_MS);
@@ -137,8 +161,8 @@ int sv_wire_port_join(void)
 
 	if (error)
 		return refuse(error);
-	sv_wire->fd = sv_wire->port.sockets[own_socket()];
-	sv_wire->door = (struct sv_watch){ sv_wire->port.door, door_ready };
+	sv_wire->fd = sv_wire->port.set.sockets[own_socket()];
+	sv_wire->door = (struct sv_watch){ sv_wire->port.set.door, door_ready };
 	sv_wire->look_again.fire = look_again;
 	error = sv_poller_add(&sv_rt.poller, &sv_wire->door);
 	if (error)
@@ -150,6 +174,9 @@ int sv_wire_port_join(void)
 		sv_wire_port_leave();
 		return refuse(error);
 	}
+	/* Only a courtesy: without it a newcomer must wait for an answer at the door. */
+	if (sv_udp_port_publish(&sv_wire->port, sv_rt.fabric.directory, sv_rt.fabric.slot))
+		sv_name_share(&sv_rt.fabric, lenders_name());
 	return 0;
 }
 
@@ -157,6 +184,7 @@ int sv_wire_port_join(void)
 void sv_wire_port_leave(void)
 {
 	sv_name_release(&sv_rt.fabric, name_of(own_socket()));
+	sv_name_release(&sv_rt.fabric, lenders_name());
 	sv_timer_cancel(&sv_rt.adapter.timers, &sv_wire->look_again);
 	sv_poller_remove(&sv_rt.poller, &sv_wire->door);
 	for (size_t i = 0; i < SV_UDP_SOCKETS; i++)

@@ -1,5 +1,9 @@
-# The wire: the codec alone, then real programs between network namespaces.
-add_executable(wire_codec codec_test.c)
-target_link_libraries(wire_codec PRIVATE sv_packet cmocka)
-target_compile_definitions(wire_codec PRIVATE CAPTURES="${CMAKE_CURRENT_SOURCE_DIR}/captures")
-add_test(NAME wire_codec COMMAND wire_codec)
+# The wire: the codec and the link alone, then real programs between network namespaces.
+sv_unit_test(wire_codec SOURCES codec_test.c LIBRARIES sv_packet)
+
+add_executable(wire_link_test link_test.c)
+target_include_directories(wire_link_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(wire_link_test PRIVATE sv_link ${CMOCKA})
+sv_script_test(wire_link link.sh)
+
+sv_program(wire_traffic SOURCES traffic.c)

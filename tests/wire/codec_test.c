@@ -2,12 +2,11 @@
 #include "base/random.h"
 #include "packet/roce.h"
 
-#include <glob.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdio.h>
+#include "support/unit.h"
 
-#include <cmocka.h>
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #define PCAP_HEADER 24
 #define ETHERNET_HEADER 14
@@ -63,9 +62,11 @@ static void round_trip(const uint8_t *ip, size_t length)
 static void captured_packets_encode_back_to_the_same_bytes(void **state sv_unused)
 {
 	unsigned packets = 0;
+	char pattern[4096];
 	glob_t files;
 
-	assert_int_equal(glob(CAPTURES "/*.pcap", 0, NULL, &files), 0);
+	snprintf(pattern, sizeof(pattern), "%s/tests/wire/captures/*.pcap", getenv("SV_SOURCE"));
+	assert_int_equal(glob(pattern, 0, NULL, &files), 0);
 	for (size_t i = 0; i < files.gl_pathc; i++) {
 		FILE *file = fopen(files.gl_pathv[i], "rbe");
 		uint8_t frame[2048];
