@@ -25,7 +25,8 @@ static sv_always_inline size_t write_headers(const struct sv_envelope *envelope,
 		sv_put_bytes(&at, path->sgid + 12, 4);
 		sv_put_bytes(&at, path->dgid + 12, 4);
 	} else {
-		sv_put32(&at, 6U << 28 | (uint32_t)traffic_class << 20 | ((path->flow_label | mask) & SV_FLOW_LABEL_MASK));
+		sv_put32(&at,
+			 6U << 28 | (uint32_t)traffic_class << 20 | ((path->flow_label | mask) & SV_FLOW_LABEL_MASK));
 		sv_put16(&at, (uint16_t)(SV_UDP_HEADER + size));
 		sv_put16(&at, PROTOCOL_UDP << 8 | hop_limit);
 		sv_put_bytes(&at, path->sgid, 16);

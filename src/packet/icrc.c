@@ -1,9 +1,8 @@
 /* The ICRC: Ethernet's CRC-32 over a packet whose changeable fields read as ones. */
 #include "packet/icrc.h"
 
+#include "packet/crc32.h"
 #include "packet/wire_order.h"
-
-#include <libdeflate.h>
 
 #define ABSENT_LRH 8  /* InfiniBand's local header counts as that many bytes of ones */
 #define BTH_FECN_AT 4 /* the byte with the congestion bits */
@@ -22,8 +21,8 @@ static uint32_t compute(const struct sv_envelope *envelope, const uint8_t *packe
 	memset(masked, 0xff, ABSENT_LRH);
 	memcpy(bth, packet, SV_BTH_SIZE);
 	bth[BTH_FECN_AT] = 0xff;
-	return libdeflate_crc32(libdeflate_crc32(0, masked, (size_t)(bth - masked) + SV_BTH_SIZE), packet + SV_BTH_SIZE,
-				size - SV_BTH_SIZE - SV_ICRC_SIZE);
+	return sv_crc32(sv_crc32(0, masked, (size_t)(bth - masked) + SV_BTH_SIZE), packet + SV_BTH_SIZE,
+			size - SV_BTH_SIZE - SV_ICRC_SIZE);
 }
 
 void sv_icrc_seal(const struct sv_envelope *envelope, uint8_t *packet, size_t size)

@@ -29,7 +29,7 @@ PURE_MAY_CALL = re.compile(
     r"(__)?(mem\w+|str(n?len|n?cmp|r?chr|c?spn|str)|v?snprintf|bcmp|inet_ntop|qsort|bsearch)(_chk)?"
     r"|malloc|calloc|realloc|free|aligned_alloc|posix_memalign"
     r"|pthread_(mutex|spin)\w+|libdeflate_crc32"
-    r"|__assert_fail|__stack_chk_fail|__popcountdi2|__aarch64_\w+|_GLOBAL_OFFSET_TABLE_"
+    r"|__assert_fail|__stack_chk_fail|__popcountdi2|__cpu_(model|features2)|__aarch64_\w+|_GLOBAL_OFFSET_TABLE_"
 )
 
 

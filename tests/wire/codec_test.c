@@ -1,10 +1,12 @@
 /* The RoCEv2 codec and the ICRC, against the kernel's captures and against themselves. */
 #include "base/random.h"
+#include "packet/crc32.h"
 #include "packet/roce.h"
 
 #include "support/unit.h"
 
 #include <glob.h>
+#include <libdeflate.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -221,6 +223,21 @@ static void any_flipped_bit_fails_but_those_of_congestion(void **state sv_unused
 	}
 }
 
+static void the_crc_is_libdeflates_at_every_length(void **state sv_unused)
+{
+	struct sv_random random = { 2 };
+	uint8_t bytes[SV_ROCE_MAX_SIZE];
+
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		bytes[i] = (uint8_t)sv_random_next(&random);
+	for (size_t start = 0; start <= sizeof(bytes); start++) {
+		uint32_t crc = (uint32_t)sv_random_next(&random);
+		size_t size = sizeof(bytes) - start;
+
+		assert_int_equal(sv_crc32(crc, bytes + start, size), libdeflate_crc32(crc, bytes + start, size));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -231,6 +248,7 @@ int main(void)
 		cmocka_unit_test(bad_fields_are_refused_by_kind),
 		cmocka_unit_test(the_icrc_yields_any_identification),
 		cmocka_unit_test(any_flipped_bit_fails_but_those_of_congestion),
+		cmocka_unit_test(the_crc_is_libdeflates_at_every_length),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
