@@ -40,7 +40,10 @@
 	X(CQ_OVERRUN, EOVERFLOW, IBV_WC_SUCCESS, "Make the CQ as large as all the queues that feed it.") \
 	X(DROPPED, EIO, IBV_WC_SUCCESS, "An unreliable message was dropped; its sender is not told.") \
 	X(HANG, ETIMEDOUT, IBV_WC_SUCCESS, "The program waits for something that is not coming.") \
-	X(CONNECTION, ECONNREFUSED, IBV_WC_SUCCESS, "Connection management reported an error event.") \
+	X(CONNECTION, ECONNREFUSED, IBV_WC_SUCCESS, "softverbs ls shows who is listening; --trace shows each step.") \
+	X(CM_STATE, EINVAL, IBV_WC_SUCCESS, "Wait for each step's event before taking the next step.") \
+	X(CM_PORT, EADDRINUSE, IBV_WC_SUCCESS, "Choose another port, or port 0 for any that is free.") \
+	X(CM_ADDRESS, EADDRNOTAVAIL, IBV_WC_SUCCESS, "Use an address of this host, or --roce to reach another.") \
 	X(INJECTED, EIO, IBV_WC_GENERAL_ERR, "The failure was asked for with --fault.")
 
 enum sv_reason {
