@@ -169,6 +169,7 @@ struct sv_qp {
 	uint8_t always_flags; /* IBV_SEND_SIGNALED if sq_sig_all */
 	bool queued;	      /* in the adapter's ready list */
 	bool blocks_own_multicast, flush_explained;
+	bool lost_completion; /* to a ruined CQ: the QP stops at its next turn */
 	struct sv_carriage carriage;
 	struct sv_sq sq;
 	struct sv_rq rq;
@@ -286,3 +287,15 @@ int sv_qp_post_recv(struct sv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr
 void sv_rendezvous_start(struct sv_qp *qp, struct sv_tag *tag);
 /* One of the device's own requests has ended, and left the send queue. */
 void sv_rendezvous_step(struct sv_qp *qp, const struct sv_wqe *wqe, enum ibv_wc_status status);
+
+/* sv_cq_next() for one of this QP's completions. */
+static sv_always_inline struct sv_cqe *sv_qp_next_cqe(struct sv_qp *qp, struct sv_cq *cq)
+{
+	struct sv_cqe *cqe = sv_cq_next(cq);
+
+	if (sv_unlikely(!cqe) && cq->ruined && sv_qp_receives(qp)) {
+		qp->lost_completion = true;
+		sv_qp_schedule(qp);
+	}
+	return cqe;
+}

@@ -1,0 +1,108 @@
+/* The giving out of keys, and the explanation of one that fails. */
+#include "core/keys.h"
+
+#include "base/names.h"
+
+#include <inttypes.h>
+
+/* With the lap count and the random tag, a stale key is unlikely ever to be valid again. */
+enum { KEY_QUARANTINE = 1024 };
+
+uint32_t sv_key_take(struct sv_adapter *adapter, void *object, enum sv_key_kind kind, struct ibv_pd *pd)
+{
+	struct sv_records *records = adapter->records;
+	uint32_t index = sv_table_add(&adapter->keys, object, SV_MAX_KEYS, KEY_QUARANTINE), plain;
+	struct sv_key_record *record = &records->keys[index];
+
+	if (!index) {
+		sv_refuse(&adapter->why, SV_EXHAUSTED, "no key is free: the process has %u on all devices",
+			  adapter->keys.used);
+		return 0;
+	}
+	atomic_store_explicit(&records->keys_used, adapter->keys.used, memory_order_relaxed);
+	plain = index | (atomic_load_explicit(&record->version, memory_order_relaxed) / 2) << SV_KEY_INDEX_BITS;
+	do {
+		uint64_t tags = sv_random_next(&adapter->random);
+
+		record->lkey = sv_lkey_body(records->key_secret, plain) | (tags & 0xff);
+		record->rkey = sv_rkey_body(records->key_secret, plain) | (tags >> 8 & 0xff);
+	} while (!record->lkey || !record->rkey || record->lkey == record->rkey);
+	record->pd = pd->handle;
+	record->kind = kind;
+	record->device = sv_context_of(pd->context)->device->index;
+	record->iova = record->length = record->address = 0;
+	record->access = 0;
+	record->qp = 0;
+	return index;
+}
+
+static void add_bounds(struct sv_why *why, const struct sv_key_record *record, const struct sv_key_use *use)
+{
+	uint64_t end = record->iova + record->length;
+
+	if (use->iova < record->iova)
+		sv_why_add(why, "; the request starts %" PRIu64 " bytes before it", record->iova - use->iova);
+	else if (use->iova >= end)
+		sv_why_add(why, "; the request starts %" PRIu64 " bytes past its end", use->iova - end);
+	else
+		sv_why_add(why, "; the request ends %" PRIu64 " bytes past it", use->length - (end - use->iova));
+}
+
+static void add_unknown(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote)
+{
+	const struct sv_key_record *twin = sv_key_find(adapter->records, use->key, !remote);
+	const struct sv_key_record *record = sv_key_find(adapter->records, use->key, remote);
+
+	if (use->key && twin && (remote ? twin->lkey : twin->rkey) == use->key)
+		sv_why_add(&adapter->why,
+			   " is an %s used as an %s: the region of %" PRIu64 " bytes at %#" PRIx64 " has %s %#x",
+			   remote ? "lkey" : "rkey", remote ? "rkey" : "lkey", twin->length, twin->iova,
+			   remote ? "rkey" : "lkey", remote ? twin->rkey : twin->lkey);
+	else if (remote && record && record->kind >= SV_KEY_WINDOW_1 && record->rkey >> 8 == use->key >> 8)
+		sv_why_add(&adapter->why, " is stale: that window's rkey is now %#x", record->rkey);
+	else
+		sv_why_add(&adapter->why, " names no region: it is stale, of another process, or was never given out");
+}
+
+int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote)
+{
+	const struct sv_key_record *record = sv_key_find(adapter->records, use->key, remote);
+	enum sv_key_verdict verdict = sv_key_check(record, use, remote);
+	char needed[SV_FLAG_NAMES_SIZE], given[SV_FLAG_NAMES_SIZE];
+	struct sv_why *why = &adapter->why;
+	int error = sv_refuse(why, remote ? SV_REMOTE_KEY : SV_LOCAL_KEY, "%" PRIu64 " bytes at %#" PRIx64 ": %s 0x%x",
+			      use->length, use->iova, remote ? "rkey" : "lkey", use->key);
+
+	if (verdict == SV_KEY_UNKNOWN) {
+		add_unknown(adapter, use, remote);
+		return error;
+	}
+	sv_why_add(why, " %s %" PRIu64 " bytes at %#" PRIx64 " in PD %u of softverbs%u",
+		   verdict == SV_KEY_STALE ? "covered" : "covers", record->length, record->iova, record->pd,
+		   record->device);
+	if (verdict == SV_KEY_STALE)
+		sv_why_add(why, "; it is stale: %s",
+			   record->kind >= SV_KEY_WINDOW_1 ? "the window is not bound" : "the region was deregistered");
+	else if (verdict == SV_KEY_OTHER_PD)
+		sv_why_add(why, "; the queue is in another PD or device, PD %u", use->pd);
+	else if (verdict == SV_KEY_OTHER_QP)
+		sv_why_add(why, "; the window is bound to QP %u, not to QP %u", record->qp, use->qp);
+	else if (verdict == SV_KEY_RIGHTS)
+		sv_why_add(why, "; it lacks %s, having %s",
+			   sv_access_names(use->access & ~record->access, needed, sizeof(needed)),
+			   sv_access_names(record->access, given, sizeof(given)));
+	else
+		add_bounds(why, record, use);
+	return error;
+}
+
+int sv_sges_refuse_fault(struct sv_adapter *adapter, const struct ibv_sge *sge, unsigned count)
+{
+	int error = sv_refuse(&adapter->why, SV_LOCAL_FAULT,
+			      "registered memory was unmapped or protected, or the file under it truncated");
+
+	if (count)
+		sv_why_add(&adapter->why, ": %u bytes at %#" PRIx64 " with lkey %#x%s", sge->length,
+			   (uint64_t)sge->addr, sge->lkey, count > 1 ? ", or a later SGE" : "");
+	return error;
+}

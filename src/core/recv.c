@@ -1,0 +1,270 @@
+/* Which buffer a message goes into, and what its completion says. */
+#include "core/recv.h"
+
+#include <endian.h>
+#include <inttypes.h>
+
+#define MATCH_AND_DATA (IBV_WC_TM_MATCH | IBV_WC_TM_DATA_VALID)
+
+static sv_cold void limit_reached(struct sv_srq *srq)
+{
+	struct ibv_async_event event = { .element.srq = &srq->ibv, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED };
+
+	srq->limit = 0;
+	srq->adapter->host->async_event(sv_context_of(srq->ibv.context), &event);
+}
+
+static sv_always_inline void hold(struct sv_qp *qp, struct sv_srq *srq, uint64_t wr_id, uint32_t length,
+				  const struct ibv_sge *sge, uint32_t count)
+{
+	struct sv_recv *recv = &qp->resp.recv;
+
+	recv->use = SV_RECV_PLAIN;
+	recv->skip = 0;
+	recv->srq = srq;
+	recv->pd = srq ? srq->ibv.pd->handle : qp->pd;
+	recv->cq = srq && srq->cq ? srq->cq : qp->recv_cq;
+	recv->wr_id = wr_id;
+	recv->length = length;
+	recv->sge_count = count;
+	recv->sge[0] = count ? sge[0] : (struct ibv_sge){ 0 };
+	for (uint32_t i = 1; sv_unlikely(i < count); i++)
+		recv->sge[i] = sge[i];
+}
+
+bool sv_recv_begin(struct sv_qp *qp, struct sv_srq *srq)
+{
+	struct sv_rq *rq = srq ? &srq->rq : &qp->rq;
+	const struct sv_rqe *rqe;
+
+	if (sv_unlikely(!sv_rq_fill(rq)))
+		return false;
+	rqe = sv_rq_take(rq);
+	hold(qp, srq, rqe->wr_id, rqe->length, rqe->sge, rqe->sge_count);
+	if (srq && sv_unlikely(sv_rq_fill(rq) < srq->limit))
+		limit_reached(srq);
+	return true;
+}
+
+/* `tag` is given exactly on the completion that reports a match. */
+static sv_always_inline void produce(struct sv_qp *qp, struct sv_cq *cq, uint64_t wr_id, enum ibv_wc_status status,
+				     const struct sv_arrival *arrival, const struct ibv_wc_tm_info *tag)
+{
+	struct sv_cqe *cqe = sv_qp_next_cqe(qp, cq);
+
+	if (sv_unlikely(!cqe))
+		return;
+	*cqe = (struct sv_cqe){
+		.wc.wr_id = wr_id,
+		.wc.status = status,
+		.wc.opcode = arrival->opcode,
+		.wc.byte_len = arrival->length,
+		.wc.imm_data = arrival->imm,
+		.wc.qp_num = qp->ibv.qp_num,
+		.wc.src_qp = arrival->src_qp,
+		.wc.wc_flags = arrival->wc_flags,
+		.wc.slid = arrival->slid,
+		.wc.sl = arrival->sl,
+		.shared = !qp->rq.max_sge,
+	};
+	sv_cq_produce(cq, arrival->solicited || status, tag);
+}
+
+static void report_match(struct sv_qp *qp)
+{
+	struct sv_recv *recv = &qp->resp.recv;
+	struct sv_arrival match = { IBV_WC_TM_RECV, .wc_flags = IBV_WC_TM_MATCH, .src_qp = qp->attr.dest_qp_num };
+
+	recv->match_reported = true;
+	produce(qp, recv->cq, recv->wr_id, IBV_WC_SUCCESS, &match, &recv->tag_info);
+}
+
+static bool begin_untagged(struct sv_qp *qp, enum sv_recv_use use)
+{
+	if (!sv_recv_begin(qp, qp->srq))
+		return false;
+	qp->resp.recv.use = (uint8_t)use;
+	if (use == SV_RECV_UNEXPECTED)
+		sv_tags_count_unexpected(qp->srq->tags, 1);
+	return true;
+}
+
+bool sv_recv_begin_tagged(struct sv_qp *qp, const struct sv_message_front *front)
+{
+	const struct ibv_tmh *tmh = &front->headers.tmh;
+	bool eager = front->length >= sizeof(*tmh) && tmh->opcode == IBV_TMH_EAGER;
+	struct sv_recv *recv = &qp->resp.recv;
+	struct sv_tag *tag;
+
+	if (!eager && (front->length < sizeof(front->headers) || tmh->opcode != IBV_TMH_RNDV))
+		return begin_untagged(qp, SV_RECV_NO_TAG);
+	tag = sv_tags_match(qp->srq->tags, be64toh(tmh->tag));
+	if (!tag)
+		return begin_untagged(qp, SV_RECV_UNEXPECTED);
+	hold(qp, qp->srq, tag->wr_id, tag->length, tag->sge, tag->sge_count);
+	recv->tag = tag;
+	recv->tag_info = (struct ibv_wc_tm_info){ be64toh(tmh->tag), be32toh(tmh->app_ctx) };
+	recv->match_reported = false;
+	if (eager) {
+		recv->use = SV_RECV_EAGER;
+		recv->skip = sizeof(*tmh);
+		if (!front->whole)
+			report_match(qp);
+		return true;
+	}
+	tag->request = front->headers;
+	recv->use = front->whole && front->length <= qp->adapter->limits.max_rndv_hdr_size &&
+				    be32toh(front->headers.rvh.len) <= tag->length
+			    ? SV_RECV_RENDEZVOUS
+			    : SV_RECV_INCOMPLETE;
+	return true;
+}
+
+static sv_cold int refuse_length(struct sv_qp *qp, uint64_t needed)
+{
+	const struct sv_recv *recv = &qp->resp.recv;
+
+	return sv_refuse(&qp->adapter->why, SV_LOCAL_LENGTH,
+			 "the message needs %" PRIu64 " bytes or more%s; receive wr_id %" PRIu64 " holds %u", needed,
+			 qp->ibv.qp_type == IBV_QPT_UD ? ", the 40 of the GRH included" : "", recv->wr_id, recv->length);
+}
+
+/* A rendezvous stores nothing, but its buffer's keys show at the match. An incomplete one stores what fits. */
+static int place_rendezvous(struct sv_qp *qp, uint32_t offset, uint32_t length, struct sv_pieces *pieces)
+{
+	struct sv_recv *recv = &qp->resp.recv;
+	int error;
+
+	if (recv->use == SV_RECV_RENDEZVOUS) {
+		error = sv_sges_resolve(qp->adapter, recv->pd, recv->sge, 0, be32toh(recv->tag->request.rvh.len),
+					IBV_ACCESS_LOCAL_WRITE, pieces);
+		pieces->count = 0;
+		return error;
+	}
+	if (recv->length < sizeof(struct sv_rendezvous_headers))
+		return refuse_length(qp, sizeof(struct sv_rendezvous_headers));
+	length = offset < recv->length ? (uint32_t)sv_min(length, recv->length - offset) : 0;
+	return sv_sges_resolve(qp->adapter, recv->pd, recv->sge, offset, length, IBV_ACCESS_LOCAL_WRITE, pieces);
+}
+
+int sv_recv_place(struct sv_qp *qp, uint32_t offset, uint32_t length, uint32_t *skip, struct sv_pieces *pieces)
+{
+	struct sv_recv *recv = &qp->resp.recv;
+
+	*skip = offset ? 0 : recv->skip;
+	if (sv_unlikely(recv->use >= SV_RECV_RENDEZVOUS))
+		return place_rendezvous(qp, offset, length, pieces);
+	offset += *skip - recv->skip;
+	length -= *skip;
+	if (sv_unlikely((uint64_t)offset + length > recv->length))
+		return refuse_length(qp, (uint64_t)offset + length);
+	return sv_sges_resolve(qp->adapter, recv->pd, recv->sge, offset, length, IBV_ACCESS_LOCAL_WRITE, pieces);
+}
+
+static sv_cold void explain_incomplete(struct sv_qp *qp, uint32_t request_length)
+{
+	const struct sv_recv *recv = &qp->resp.recv;
+
+	sv_refuse(&qp->adapter->why, SV_RENDEZVOUS,
+		  "tag %#" PRIx64 " offers %u bytes to a buffer of %u, in a request of %u; max_rndv_hdr_size is %u",
+		  recv->tag_info.tag, be32toh(recv->tag->request.rvh.len), recv->length, request_length,
+		  qp->adapter->limits.max_rndv_hdr_size);
+	sv_explain(qp->adapter, "%s: receive wr_id %" PRIu64 " ended with IBV_WC_TM_RNDV_INCOMPLETE", sv_qp_name(qp).text,
+		   recv->wr_id);
+}
+
+static void complete_tagged(struct sv_qp *qp, enum sv_recv_use use, struct sv_arrival arrival)
+{
+	struct sv_recv *recv = &qp->resp.recv;
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+
+	arrival.opcode = use == SV_RECV_NO_TAG ? IBV_WC_TM_NO_TAG : IBV_WC_TM_RECV;
+	if (use == SV_RECV_NO_TAG || use == SV_RECV_UNEXPECTED) {
+		if (use == SV_RECV_UNEXPECTED && sv_tags_far_behind(qp->srq->tags))
+			arrival.wc_flags |= IBV_WC_TM_SYNC_REQ;
+		produce(qp, recv->cq, recv->wr_id, status, &arrival, NULL);
+		return;
+	}
+	if (use == SV_RECV_RENDEZVOUS) {
+		recv->tag->imm = arrival.imm;
+		recv->tag->wc_flags = arrival.wc_flags;
+		recv->tag->solicited = arrival.solicited;
+		report_match(qp);
+		sv_rendezvous_start(qp, recv->tag);
+		return;
+	}
+	if (use == SV_RECV_INCOMPLETE) {
+		explain_incomplete(qp, arrival.length);
+		status = IBV_WC_TM_RNDV_INCOMPLETE;
+	}
+	arrival.length = (uint32_t)sv_min(arrival.length - recv->skip, recv->length);
+	arrival.wc_flags |= recv->match_reported ? IBV_WC_TM_DATA_VALID : MATCH_AND_DATA;
+	sv_tags_release(qp->srq->tags, recv->tag);
+	produce(qp, recv->cq, recv->wr_id, status, &arrival, recv->match_reported ? NULL : &recv->tag_info);
+}
+
+void sv_recv_complete(struct sv_qp *qp, const struct sv_arrival *arrival)
+{
+	struct sv_recv *recv = &qp->resp.recv;
+	enum sv_recv_use use = recv->use;
+
+	recv->use = SV_RECV_NONE;
+	if (use == SV_RECV_PLAIN)
+		produce(qp, recv->cq, recv->wr_id, IBV_WC_SUCCESS, arrival, NULL);
+	else
+		complete_tagged(qp, use, *arrival);
+}
+
+void sv_recv_abort(struct sv_qp *qp, enum ibv_wc_status status)
+{
+	struct sv_recv *recv = &qp->resp.recv;
+	enum sv_recv_use use = recv->use;
+	struct sv_arrival nothing = { .opcode = use == SV_RECV_PLAIN ? IBV_WC_RECV : IBV_WC_TM_RECV };
+
+	recv->use = SV_RECV_NONE;
+	qp->resp.message = 0;
+	if (use == SV_RECV_NONE)
+		return;
+	if (use == SV_RECV_UNEXPECTED)
+		sv_tags_count_unexpected(qp->srq->tags, -1);
+	if (use >= SV_RECV_EAGER) {
+		sv_tags_release(qp->srq->tags, recv->tag);
+		if (status == IBV_WC_WR_FLUSH_ERR)
+			status = IBV_WC_TM_RNDV_INCOMPLETE;
+	}
+	produce(qp, recv->cq, recv->wr_id, status, &nothing, NULL);
+}
+
+void sv_recv_abandon(struct sv_qp *qp)
+{
+	if (qp->resp.recv.srq)
+		sv_recv_abort(qp, IBV_WC_WR_FLUSH_ERR);
+	qp->resp.recv.use = SV_RECV_NONE;
+}
+
+void sv_recv_complete_rendezvous(struct sv_qp *qp, struct sv_tag *tag, enum ibv_wc_status status)
+{
+	struct sv_arrival data = { .opcode = IBV_WC_TM_RECV, .src_qp = qp->attr.dest_qp_num };
+
+	if (!status) {
+		data.length = be32toh(tag->request.rvh.len);
+		data.wc_flags = tag->wc_flags | IBV_WC_TM_DATA_VALID;
+		data.imm = tag->imm;
+		data.solicited = tag->solicited;
+	}
+	produce(qp, qp->srq->cq, tag->wr_id, status, &data, NULL);
+	sv_tags_release(qp->srq->tags, tag);
+}
+
+void sv_recv_refuse_empty(struct sv_qp *qp, const struct sv_srq *srq)
+{
+	struct sv_why *why = &qp->adapter->why;
+
+	if (srq)
+		sv_refuse(why, SV_RNR_RETRIES, "QP %u has no receive: its SRQ %u is empty%s", qp->ibv.qp_num,
+			  srq->ibv.handle, srq->tags ? ", and no tag matches" : "");
+	else
+		sv_refuse(why, SV_RNR_RETRIES, "QP %u has no receive: its receive queue is empty", qp->ibv.qp_num);
+	if (qp->receives_lost)
+		sv_why_add(why, "; moving it to IBV_QPS_RESET threw away %u posted receives", qp->receives_lost);
+}
