@@ -68,17 +68,17 @@ bool sv_copy_recover(void *ucontext)
 
 static _Thread_local sigjmp_buf *volatile recovery __attribute__((tls_model("initial-exec")));
 
-#define GUARDED(statement) \
-	do { \
-		sigjmp_buf point; \
-		if (sigsetjmp(point, 0)) \
-			return false; \
-		recovery = &point; \
-		atomic_signal_fence(memory_order_seq_cst); \
-		statement; \
-		atomic_signal_fence(memory_order_seq_cst); \
-		recovery = NULL; \
-		return true; \
+#define GUARDED(statement)                                                                                             \
+	do {                                                                                                           \
+		sigjmp_buf point;                                                                                      \
+		if (sigsetjmp(point, 0))                                                                               \
+			return false;                                                                                  \
+		recovery = &point;                                                                                     \
+		atomic_signal_fence(memory_order_seq_cst);                                                             \
+		statement;                                                                                             \
+		atomic_signal_fence(memory_order_seq_cst);                                                             \
+		recovery = NULL;                                                                                       \
+		return true;                                                                                           \
 	} while (0)
 
 static void copy_in_order(char *to, const char *from, size_t length)

@@ -54,7 +54,7 @@ static inline uint32_t sv_rkey_index(uint64_t secret, uint32_t rkey)
 struct sv_key_use {
 	uint32_t key;
 	uint32_t pd;
-	uint32_t qp;	 /* through which a remote request came; 0 for a local use */
+	uint32_t qp;     /* through which a remote request came; 0 for a local use */
 	unsigned access; /* the rights needed */
 	uint64_t iova, length;
 };

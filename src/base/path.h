@@ -37,15 +37,15 @@ struct sv_path {
 };
 
 enum sv_route_kind {
-	SV_ROUTE_NONE,	/* nothing has that address */
+	SV_ROUTE_NONE,  /* nothing has that address */
 	SV_ROUTE_LOCAL, /* a process on this fabric */
-	SV_ROUTE_WIRE,	/* another host */
+	SV_ROUTE_WIRE,  /* another host */
 	SV_ROUTE_GROUP, /* multicast */
 };
 
 struct sv_route {
 	struct sv_path path;
-	uint8_t kind;	/* enum sv_route_kind */
+	uint8_t kind;   /* enum sv_route_kind */
 	uint8_t device; /* of a local destination, or SV_ANY_DEVICE when an IP address names it */
 };
 

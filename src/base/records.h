@@ -25,7 +25,7 @@ struct sv_key_record {
 	uint32_t pd;
 	uint64_t iova, length;
 	uint64_t address; /* where iova lies in the owner's memory */
-	uint32_t qp;	  /* the QP that a type 2 window is bound through */
+	uint32_t qp;      /* the QP that a type 2 window is bound through */
 	uint16_t access;
 	uint8_t kind; /* enum sv_key_kind; 0 if never used */
 	uint8_t device;
@@ -52,7 +52,7 @@ struct sv_qp_record {
 	uint16_t dlid;
 	uint8_t dgid[16];
 	uint32_t send_cq, recv_cq; /* indexes of CQ records */
-	uint32_t srq;		   /* its number, or 0 */
+	uint32_t srq;              /* its number, or 0 */
 	/* A line of its own, since it changes with every request and peers do not read it. */
 	_Alignas(SV_CACHE_LINE) struct sv_gauge sends;
 	struct sv_gauge receives;

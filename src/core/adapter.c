@@ -6,7 +6,9 @@
 #include <stdio.h>
 
 /* How many numbers must be freed before one is given out again. */
-enum { NUMBER_QUARANTINE = 1024 };
+enum {
+	NUMBER_QUARANTINE = 1024
+};
 
 void sv_adapter_start(struct sv_adapter *adapter, struct sv_records *records, unsigned slot, uint64_t seed)
 {

@@ -38,8 +38,8 @@ enum sv_kind {
 /* The part that every verbs object has. */
 struct sv_object {
 	LIST_ENTRY(sv_object) link; /* in its context, newest first */
-	uint32_t epoch;		    /* differs from the adapter's in a forked child */
-	uint32_t users;		    /* objects that keep it from being destroyed */
+	uint32_t epoch;             /* differs from the adapter's in a forked child */
+	uint32_t users;             /* objects that keep it from being destroyed */
 	uint32_t events_fetched;    /* asynchronous events that the program must acknowledge */
 };
 
@@ -135,7 +135,7 @@ sv_cold sv_printf(2, 3) void sv_explain(struct sv_adapter *adapter, const char *
 void *sv_object_create(struct ibv_context *context, enum sv_kind kind, size_t size, size_t offset, int *error);
 void sv_object_destroy(struct ibv_context *context, enum sv_kind kind, struct sv_object *object, void *structure);
 
-#define SV_OBJECT_CREATE(context, kind, type, error) \
+#define SV_OBJECT_CREATE(context, kind, type, error)                                                                   \
 	((type *)sv_object_create(context, kind, sizeof(type), offsetof(type, object), error))
 
 static inline bool sv_object_is_inherited(const struct sv_adapter *adapter, const struct sv_object *object)

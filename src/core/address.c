@@ -45,8 +45,8 @@ static int check_grh(struct sv_device *device, const struct ibv_global_route *gr
 	const uint8_t *dgid = grh->dgid.raw;
 
 	if (grh->sgid_index >= SV_MAX_GIDS || !sv_gid_in_use(&device->gids[grh->sgid_index]))
-		return with_gid_table(device, sv_refuse(why, SV_BAD_ADDRESS, "grh.sgid_index is %u, which is not in use",
-							grh->sgid_index));
+		return with_gid_table(device, sv_refuse(why, SV_BAD_ADDRESS,
+							"grh.sgid_index is %u, which is not in use", grh->sgid_index));
 	if (!device->ethernet || sv_gid_is_group(dgid))
 		return 0;
 	if (sv_gid_equal(dgid, (const uint8_t[16]){ 0 }))
@@ -68,8 +68,9 @@ int sv_route_create(struct sv_device *device, const struct ibv_ah_attr *attr, st
 	    (attr->is_global && (error = check_grh(device, &attr->grh))))
 		return error;
 	if (device->ethernet && !attr->is_global)
-		return with_gid_table(device, sv_refuse(&adapter->why, SV_BAD_ADDRESS,
-							"ah_attr.is_global is 0, but a GRH is required on an Ethernet port"));
+		return with_gid_table(device,
+				      sv_refuse(&adapter->why, SV_BAD_ADDRESS,
+						"ah_attr.is_global is 0, but a GRH is required on an Ethernet port"));
 	*route = (struct sv_route){ .path.sl = attr->sl, .path.global = !!attr->is_global };
 	if (!device->ethernet) {
 		path->slid = device->lid;
@@ -182,7 +183,8 @@ static int reply_gid_index(const struct sv_device *device, const struct sv_path 
 	if (!sv_gid_is_group(path->dgid))
 		return sv_gid_index(device, path->dgid);
 	for (int i = 0; i < SV_MAX_GIDS; i++)
-		if (sv_gid_in_use(&device->gids[i]) && sv_gid_is_ipv4(device->gids[i].raw) == sv_gid_is_ipv4(path->sgid))
+		if (sv_gid_in_use(&device->gids[i]) &&
+		    sv_gid_is_ipv4(device->gids[i].raw) == sv_gid_is_ipv4(path->sgid))
 			return i;
 	return -1;
 }

@@ -5,16 +5,18 @@
 #include <stdlib.h>
 
 #define TIMESTAMPS (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
-#define KNOWN_WC_FLAGS \
+#define KNOWN_WC_FLAGS                                                                                                 \
 	(IBV_WC_STANDARD_FLAGS | TIMESTAMPS | IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG | IBV_WC_EX_WITH_TM_INFO)
 
-enum { MOST_FEEDERS_NAMED = 4 };
+enum {
+	MOST_FEEDERS_NAMED = 4
+};
 
 static int check_depth(struct sv_adapter *adapter, int64_t depth)
 {
 	if (depth < 1)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "cqe is %" PRId64 "; it is from 1 to max_cqe, %u", depth,
-				 adapter->limits.max_cqe);
+		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "cqe is %" PRId64 "; it is from 1 to max_cqe, %u",
+				 depth, adapter->limits.max_cqe);
 	return sv_check_limit(adapter, "cqe", (uint64_t)depth, "max_cqe", adapter->limits.max_cqe);
 }
 
@@ -39,8 +41,9 @@ static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr
 		return error;
 	if (adapter->limits.timestamps_exclude_lid && (attr->wc_flags & TIMESTAMPS) &&
 	    (attr->wc_flags & (IBV_WC_EX_WITH_SLID | IBV_WC_EX_WITH_SL)))
-		return sv_refuse(&adapter->why, SV_UNSUPPORTED,
-				 "this adapter has no timestamps together with IBV_WC_EX_WITH_SLID or IBV_WC_EX_WITH_SL");
+		return sv_refuse(
+			&adapter->why, SV_UNSUPPORTED,
+			"this adapter has no timestamps together with IBV_WC_EX_WITH_SLID or IBV_WC_EX_WITH_SL");
 	if (attr->channel && attr->channel->context != context)
 		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "channel is of another context");
 	if ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
@@ -121,7 +124,8 @@ int sv_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
 	}
 	cq->ibv.handle = sv_index_take(adapter, &adapter->cqs, &adapter->records->cqs_used, cq);
 	cq->record = &adapter->records->cqs[cq->ibv.handle];
-	*cq->record = (struct sv_queue_record){ .number = cq->ibv.handle, .device = sv_context_of(context)->device->index };
+	*cq->record =
+		(struct sv_queue_record){ .number = cq->ibv.handle, .device = sv_context_of(context)->device->index };
 	error = cq->ibv.handle ? set_depth(cq, attr->cqe) : ENOMEM;
 	if (error)
 		sv_cq_destroy(cq);
@@ -150,8 +154,9 @@ int sv_cq_resize(struct sv_cq *cq, int depth)
 	if (error)
 		return error;
 	if ((uint32_t)depth < sv_cq_fill(cq))
-		return sv_refuse(&cq->adapter->why, SV_BAD_ARGUMENT, "cqe is %d, but CQ %u holds %u unpolled completions",
-				 depth, cq->ibv.handle, sv_cq_fill(cq));
+		return sv_refuse(&cq->adapter->why, SV_BAD_ARGUMENT,
+				 "cqe is %d, but CQ %u holds %u unpolled completions", depth, cq->ibv.handle,
+				 sv_cq_fill(cq));
 	return set_depth(cq, (uint32_t)depth);
 }
 

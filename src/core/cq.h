@@ -18,7 +18,11 @@ struct sv_cqe_extra {
 	uint64_t timestamp, wall_clock_ns;
 };
 
-enum sv_armed { SV_UNARMED, SV_ARMED_SOLICITED, SV_ARMED_ALL };
+enum sv_armed {
+	SV_UNARMED,
+	SV_ARMED_SOLICITED,
+	SV_ARMED_ALL
+};
 
 struct sv_cq {
 	union {

@@ -6,7 +6,9 @@
 #include <inttypes.h>
 
 /* With the lap count and the random tag, a stale key is unlikely ever to be valid again. */
-enum { KEY_QUARANTINE = 1024 };
+enum {
+	KEY_QUARANTINE = 1024
+};
 
 uint32_t sv_key_take(struct sv_adapter *adapter, void *object, enum sv_key_kind kind, struct ibv_pd *pd)
 {

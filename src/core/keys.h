@@ -88,8 +88,8 @@ static sv_always_inline int sv_key_resolve(struct sv_adapter *adapter, const str
 		*piece = (struct iovec){ 0 };
 		return sv_key_refuse(adapter, &copy, remote);
 	}
-	piece->iov_base = !remote && record->kind == SV_KEY_NULL_REGION ? SV_NOWHERE
-									: (void *)sv_key_address(record, use->iova);
+	piece->iov_base =
+		!remote && record->kind == SV_KEY_NULL_REGION ? SV_NOWHERE : (void *)sv_key_address(record, use->iova);
 	piece->iov_len = use->length;
 	return 0;
 }

@@ -3,7 +3,9 @@
 
 #include <stdlib.h>
 
-enum { MOST_HOLDERS_NAMED = 6 };
+enum {
+	MOST_HOLDERS_NAMED = 6
+};
 
 static const struct {
 	const char *limit_name;

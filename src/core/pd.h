@@ -19,7 +19,7 @@ struct sv_xrcd {
 	struct ibv_xrcd ibv;
 	struct sv_object object;
 	uint64_t domain; /* the same in every process that shares it; never 0 */
-	int fd;		 /* keeps the inode's number from being reused; -1 for a private domain */
+	int fd;          /* keeps the inode's number from being reused; -1 for a private domain */
 };
 
 /* The resource_type that a parent domain's allocator is given. */

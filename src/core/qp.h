@@ -13,8 +13,8 @@
 
 enum sv_wqe_flag {
 	/* The low bits are IBV_SEND_FENCE, _SIGNALED, _SOLICITED and _INLINE. */
-	SV_WQE_DEVICE = 1 << 4,	   /* the device's own, for a rendezvous */
-	SV_WQE_LOCAL = 1 << 5,	   /* sends nothing */
+	SV_WQE_DEVICE = 1 << 4,    /* the device's own, for a rendezvous */
+	SV_WQE_LOCAL = 1 << 5,     /* sends nothing */
 	SV_WQE_ANSWERED = 1 << 6,  /* complete only with its own response: READ, atomics and FLUSH */
 	SV_WQE_ONE_SIDED = 1 << 7, /* needs no receive, so the host may do it directly */
 };
@@ -27,8 +27,8 @@ struct sv_wqe {
 	uint32_t imm; /* or the rkey to invalidate, or a FLUSH's FETH */
 	uint32_t srq;
 	uint32_t first_psn, psns; /* set when the engine starts on it */
-	uint32_t ordinal;	  /* how many of the program's requests its completion frees */
-	uint8_t opcode;		  /* enum ibv_wr_opcode */
+	uint32_t ordinal;         /* how many of the program's requests its completion frees */
+	uint8_t opcode;           /* enum ibv_wr_opcode */
 	uint8_t flags;
 	uint8_t sge_count;
 	uint8_t injected; /* an enum ibv_wc_status to fail with, on a request marked SV_WQE_LOCAL */
@@ -50,11 +50,11 @@ struct sv_sq {
 	uint32_t mask, stride;
 	uint32_t posted;
 	uint32_t started; /* these have their PSNs */
-	uint32_t next;	  /* being sent */
+	uint32_t next;    /* being sent */
 	uint32_t done;
 	uint32_t program_posted;
 	_Atomic uint32_t program_freed; /* stored by whoever polls the CQ */
-	uint32_t device_slots;		/* free for the device's own requests */
+	uint32_t device_slots;          /* free for the device's own requests */
 };
 
 /* How a connected QP's packets travel. The host chooses. */
@@ -63,23 +63,23 @@ struct sv_carriage {
 	uint32_t max_window;  /* PSNs in flight */
 	uint32_t read_psns;   /* a READ is asked for in parts of this many PSNs: a power of two */
 	uint32_t far_bytes;   /* payloads from this size on stay in place for the receiver to fetch; 0: never */
-	bool lossy;	      /* packets can vanish unannounced, so the timer always runs */
-	bool shortcuts;	      /* offer one-sided requests to the host */
+	bool lossy;           /* packets can vanish unannounced, so the timer always runs */
+	bool shortcuts;       /* offer one-sided requests to the host */
 };
 
 struct sv_requester {
-	uint32_t psn;	  /* the next to send */
+	uint32_t psn;     /* the next to send */
 	uint32_t unacked; /* the oldest not acknowledged */
 	uint32_t highest; /* one past the last ever sent */
-	uint32_t window, window_credit;
-	uint32_t asked_at;   /* the last PSN sent that asks for an ACK */
-	uint8_t unanswered;  /* READs and atomics in flight */
-	uint8_t peer_slot;   /* the process that the requests in flight went to */
+	uint32_t window, window_credit, window_threshold;
+	uint32_t asked_at;  /* the last PSN sent that asks for an ACK */
+	uint8_t unanswered; /* READs and atomics in flight */
+	uint8_t peer_slot;  /* the process that the requests in flight went to */
 	uint8_t retries, rnr_retries, backoff;
 	bool rnr_wait;
-	bool suspect;	/* on a lossless route: something in flight is known to be lost */
+	bool suspect;   /* on a lossless route: something in flight is known to be lost */
 	bool went_back; /* and nothing has been acknowledged since */
-	bool no_far;	/* the receiver could not fetch */
+	bool no_far;    /* the receiver could not fetch */
 	bool draining, timing, hang_reported;
 	uint32_t timed_psn;
 	sv_time timed_at, round_trip;
@@ -127,7 +127,7 @@ struct sv_responder {
 	uint32_t msn;
 	uint32_t message;  /* SV_IS_SEND or SV_IS_WRITE while one is in progress */
 	uint32_t received; /* bytes of it */
-	uint64_t va;	   /* of the WRITE in progress */
+	uint64_t va;       /* of the WRITE in progress */
 	uint32_t rkey, write_length;
 	uint8_t syndrome; /* of the ACK or NAK that is due */
 	bool ack_due;
@@ -164,10 +164,10 @@ struct sv_qp {
 	struct sv_srq *srq;
 	uint32_t pd;
 	uint32_t opcodes; /* a bit for each enum ibv_wr_opcode that may be posted */
-	uint8_t state;	  /* enum ibv_qp_state; ibv.state is only what the program last set or asked */
-	uint8_t transport, mtu_shift;
+	uint8_t state;    /* enum ibv_qp_state; ibv.state is only what the program last set or asked */
+	uint8_t mtu_shift;
 	uint8_t always_flags; /* IBV_SEND_SIGNALED if sq_sig_all */
-	bool queued;	      /* in the adapter's ready list */
+	bool queued;          /* in the adapter's ready list */
 	bool blocks_own_multicast, flush_explained;
 	bool lost_completion; /* to a ruined CQ: the QP stops at its next turn */
 	struct sv_carriage carriage;
@@ -181,12 +181,12 @@ struct sv_qp {
 	TAILQ_ENTRY(sv_qp) ready_link;
 	STAILQ_HEAD(, sv_tag) rendezvous; /* matched, and waiting for a slot in the send queue */
 	struct sv_shortcut shortcut;
-	char *peer_says;	  /* the far end's last word on a packet that it refused */
-	char *cause;		  /* the error that stopped the QP, if one did */
-	char *nak_text;		  /* goes with the NAK that is due */
-	uint32_t receives_lost;	  /* thrown away by RESET */
-	uint64_t xrc_domain;	  /* of a target */
-	struct sv_xrcd *xrcd;	  /* of a handle to a target */
+	char *peer_says;          /* the far end's last word on a packet that it refused */
+	char *cause;              /* the error that stopped the QP, if one did */
+	char *nak_text;           /* goes with the NAK that is due */
+	uint32_t receives_lost;   /* thrown away by RESET */
+	uint64_t xrc_domain;      /* of a target */
+	struct sv_xrcd *xrcd;     /* of a handle to a target */
 	struct sv_target *target; /* the runtime's, for a target's handles and its responder */
 	LIST_ENTRY(sv_qp) target_link;
 	struct sv_builder *builder; /* behind ibv_wr_*, or NULL */

@@ -5,7 +5,14 @@
 
 #include <stdio.h>
 
-enum column { UD, UC, RC, INITIATOR, TARGET, COLUMNS };
+enum column {
+	UD,
+	UC,
+	RC,
+	INITIATOR,
+	TARGET,
+	COLUMNS
+};
 
 struct transition {
 	bool valid;
@@ -98,7 +105,8 @@ static int check_mask(struct sv_qp *qp, unsigned to, unsigned mask)
 	if (missing || extra)
 		error = sv_refuse(why, SV_BAD_TRANSITION, "attr_mask");
 	if (missing)
-		sv_why_add(why, " is missing %s%s", sv_qp_mask_names(missing, names, sizeof(names)), extra ? " and" : "");
+		sv_why_add(why, " is missing %s%s", sv_qp_mask_names(missing, names, sizeof(names)),
+			   extra ? " and" : "");
 	if (extra)
 		sv_why_add(why, " has the extra %s, which this transition does not take",
 			   sv_qp_mask_names(extra, names, sizeof(names)));
@@ -115,14 +123,16 @@ static int check_ranges(struct sv_qp *qp, const struct ibv_qp_attr *attr, unsign
 	} ranges[] = {
 		{ IBV_QP_PORT, "port_num", attr->port_num, 1, 1 },
 		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, 0 },
-		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, (uint32_t)__builtin_ctz(limits->max_mtu) - 7 },
+		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256,
+		  (uint32_t)__builtin_ctz(limits->max_mtu) - 7 },
 		{ IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, 0xffffff },
 		{ IBV_QP_TIMEOUT, "timeout", attr->timeout, 0, 31 },
 		{ IBV_QP_RETRY_CNT, "retry_cnt", attr->retry_cnt, 0, 7 },
 		{ IBV_QP_RNR_RETRY, "rnr_retry", attr->rnr_retry, 0, 7 },
 		{ IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr->min_rnr_timer, 0, 31 },
 		{ IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0, limits->max_qp_rd_atom },
-		{ IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0, limits->max_qp_rd_atom },
+		{ IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0,
+		  limits->max_qp_rd_atom },
 		{ IBV_QP_PATH_MIG_STATE, "path_mig_state", attr->path_mig_state, IBV_MIG_MIGRATED, IBV_MIG_ARMED },
 		{ IBV_QP_ALT_PATH, "alt_port_num", attr->alt_port_num, 1, 1 },
 		{ IBV_QP_ALT_PATH, "alt_timeout", attr->alt_timeout, 0, 31 },
@@ -152,5 +162,6 @@ int sv_qp_check_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mas
 		return 0;
 	cause = *why;
 	return sv_refuse(why, cause.reason, "%s, %s, from %s to %s: %s", sv_qp_name(qp).text,
-			 sv_qp_type_name(qp->ibv.qp_type), sv_qp_state_name(qp->state), sv_qp_state_name(to), cause.text);
+			 sv_qp_type_name(qp->ibv.qp_type), sv_qp_state_name(qp->state), sv_qp_state_name(to),
+			 cause.text);
 }

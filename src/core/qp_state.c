@@ -5,7 +5,9 @@
 
 #include <inttypes.h>
 
-enum { PSN_MASK = 0xffffff };
+enum {
+	PSN_MASK = 0xffffff
+};
 
 static void take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask)
 {

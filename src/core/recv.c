@@ -126,7 +126,8 @@ static sv_cold int refuse_length(struct sv_qp *qp, uint64_t needed)
 
 	return sv_refuse(&qp->adapter->why, SV_LOCAL_LENGTH,
 			 "the message needs %" PRIu64 " bytes or more%s; receive wr_id %" PRIu64 " holds %u", needed,
-			 qp->ibv.qp_type == IBV_QPT_UD ? ", the 40 of the GRH included" : "", recv->wr_id, recv->length);
+			 qp->ibv.qp_type == IBV_QPT_UD ? ", the 40 of the GRH included" : "", recv->wr_id,
+			 recv->length);
 }
 
 /* A rendezvous stores nothing, but its buffer's keys show at the match. An incomplete one stores what fits. */
@@ -169,8 +170,8 @@ static sv_cold void explain_incomplete(struct sv_qp *qp, uint32_t request_length
 		  "tag %#" PRIx64 " offers %u bytes to a buffer of %u, in a request of %u; max_rndv_hdr_size is %u",
 		  recv->tag_info.tag, be32toh(recv->tag->request.rvh.len), recv->length, request_length,
 		  qp->adapter->limits.max_rndv_hdr_size);
-	sv_explain(qp->adapter, "%s: receive wr_id %" PRIu64 " ended with IBV_WC_TM_RNDV_INCOMPLETE", sv_qp_name(qp).text,
-		   recv->wr_id);
+	sv_explain(qp->adapter, "%s: receive wr_id %" PRIu64 " ended with IBV_WC_TM_RNDV_INCOMPLETE",
+		   sv_qp_name(qp).text, recv->wr_id);
 }
 
 static void complete_tagged(struct sv_qp *qp, enum sv_recv_use use, struct sv_arrival arrival)

@@ -7,7 +7,7 @@
 struct sv_message_front {
 	struct sv_rendezvous_headers headers;
 	uint32_t length; /* of the first packet */
-	bool whole;	 /* that packet is the only one */
+	bool whole;      /* that packet is the only one */
 };
 
 /* What a completion says besides the buffer's own facts. */

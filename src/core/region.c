@@ -6,11 +6,14 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define KNOWN_ACCESS \
-	(IBV_ACCESS_LOCAL_WRITE | SV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
+#define KNOWN_ACCESS                                                                                                   \
+	(IBV_ACCESS_LOCAL_WRITE | SV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |                      \
 	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | SV_ACCESS_FLUSH_GLOBAL | SV_ACCESS_FLUSH_PERSISTENT)
 
-enum { DM_UNIT = 4, MAX_DM_LOG_ALIGN = 12 };
+enum {
+	DM_UNIT = 4,
+	MAX_DM_LOG_ALIGN = 12
+};
 
 int sv_region_check(struct sv_adapter *adapter, struct sv_region *region)
 {
@@ -35,7 +38,8 @@ int sv_region_check(struct sv_adapter *adapter, struct sv_region *region)
 		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
 				 "%" PRIu64 " bytes at %p, iova %#" PRIx64 ", wrap round the address space",
 				 region->length, region->address, region->iova);
-	return implicit ? 0 : sv_check_limit(adapter, "length", region->length, "max_mr_size", adapter->limits.max_mr_size);
+	return implicit ? 0
+			: sv_check_limit(adapter, "length", region->length, "max_mr_size", adapter->limits.max_mr_size);
 }
 
 static struct sv_key_record *record_of(const struct sv_mr *mr)

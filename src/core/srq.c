@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#define KNOWN_MASK \
-	(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ | \
+#define KNOWN_MASK                                                                                                     \
+	(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ |               \
 	 IBV_SRQ_INIT_ATTR_TM)
 
 int sv_rq_create(struct sv_adapter *adapter, struct sv_rq *rq, struct ibv_pd *pd, uint32_t depth, uint32_t max_sge,

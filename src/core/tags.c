@@ -9,7 +9,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { SYNC_REQUEST_LAG = 0x3fff };
+enum {
+	SYNC_REQUEST_LAG = 0x3fff
+};
 
 struct mask_class {
 	uint64_t mask;
@@ -198,13 +200,14 @@ static int add(struct sv_srq *srq, struct ibv_ops_wr *wr)
 	struct sv_tag *entry;
 
 	if (sv_unlikely(count > srq->adapter->limits.max_tag_sge))
-		return sv_refuse(&srq->adapter->why, SV_OVER_LIMIT, "wr_id %" PRIu64 " has num_sge %d; tm_caps.max_sge is %u",
-				 wr->wr_id, wr->tm.add.num_sge, srq->adapter->limits.max_tag_sge);
+		return sv_refuse(&srq->adapter->why, SV_OVER_LIMIT,
+				 "wr_id %" PRIu64 " has num_sge %d; tm_caps.max_sge is %u", wr->wr_id,
+				 wr->tm.add.num_sge, srq->adapter->limits.max_tag_sge);
 	entry = allocate(srq->tags);
 	if (sv_unlikely(!entry))
 		return sv_refuse(&srq->adapter->why, SV_EXHAUSTED,
-				 "wr_id %" PRIu64 " does not fit: the list is full; tm_cap.max_num_tags is %u", wr->wr_id,
-				 srq->tags->capacity);
+				 "wr_id %" PRIu64 " does not fit: the list is full; tm_cap.max_num_tags is %u",
+				 wr->wr_id, srq->tags->capacity);
 	for (uint32_t i = 0; i < count; i++) {
 		entry->sge[i] = wr->tm.add.sg_list[i];
 		length += entry->sge[i].length;

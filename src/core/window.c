@@ -10,7 +10,8 @@ int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made)
 	int error;
 
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "type is %d; it is IBV_MW_TYPE_1 or IBV_MW_TYPE_2", type);
+		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "type is %d; it is IBV_MW_TYPE_1 or IBV_MW_TYPE_2",
+				 type);
 	mw = SV_OBJECT_CREATE(pd->context, SV_KIND_MW, struct sv_mw, &error);
 	if (!mw)
 		return error;
@@ -21,7 +22,9 @@ int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made)
 	}
 	record = &adapter->records->keys[index];
 	record->lkey = 0;
-	mw->ibv = (struct ibv_mw){ .context = pd->context, .pd = pd, .rkey = record->rkey, .handle = index, .type = type };
+	mw->ibv = (struct ibv_mw){
+		.context = pd->context, .pd = pd, .rkey = record->rkey, .handle = index, .type = type
+	};
 	sv_pd_of(pd)->object.users++;
 	*made = mw;
 	return 0;
@@ -107,8 +110,8 @@ int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, u
 	const struct sv_key_record *record;
 
 	if (!mw || mw->ibv.type != IBV_MW_TYPE_2 || mw->ibv.pd->handle != pd)
-		return sv_refuse(&adapter->why, reason, "rkey %#x, to be invalidated, is no type 2 window of PD %u", rkey,
-				 pd);
+		return sv_refuse(&adapter->why, reason, "rkey %#x, to be invalidated, is no type 2 window of PD %u",
+				 rkey, pd);
 	record = &adapter->records->keys[mw->ibv.handle];
 	if (record->rkey != rkey)
 		return sv_refuse(&adapter->why, reason, "rkey %#x, to be invalidated, is stale: the window has %#x",

@@ -43,7 +43,8 @@ uint32_t sv_sq_opcodes(const struct sv_adapter *adapter, enum ibv_qp_type type)
 	if (type == IBV_QPT_UC)
 		return SENDS | WRITES | windows;
 	return SENDS | WRITES | BIT(IBV_WR_RDMA_READ) | (windows ? windows | BIT(IBV_WR_SEND_WITH_INV) : 0) |
-	       (limits->atomics ? ATOMICS : 0) | (limits->atomic_write ? BIT(SV_WR_ATOMIC_WRITE) | BIT(SV_WR_FLUSH) : 0);
+	       (limits->atomics ? ATOMICS : 0) |
+	       (limits->atomic_write ? BIT(SV_WR_ATOMIC_WRITE) | BIT(SV_WR_FLUSH) : 0);
 }
 
 static sv_cold int refuse_full(struct sv_qp *qp, const struct ibv_send_wr *wr)
@@ -57,7 +58,8 @@ static sv_cold int refuse_full(struct sv_qp *qp, const struct ibv_send_wr *wr)
 	for (uint32_t at = sv_cq_oldest(qp->send_cq); sv_cq_has(qp->send_cq, at); at++)
 		unpolled += qp->send_cq->entries[at & qp->send_cq->mask].release == &sq->program_freed;
 	return sv_refuse(&qp->adapter->why, SV_QUEUE_FULL,
-			 "wr_id %" PRIu64 " does not fit: max_send_wr is %u, and the send queue holds %u posted requests; "
+			 "wr_id %" PRIu64
+			 " does not fit: max_send_wr is %u, and the send queue holds %u posted requests; "
 			 "%u are unsignaled, and %u completions are unpolled",
 			 wr->wr_id, qp->attr.cap.max_send_wr, posted, unsignaled, unpolled);
 }
@@ -69,8 +71,9 @@ static sv_cold int refuse_request(struct sv_qp *qp, const struct ibv_send_wr *wr
 	if (sv_object_check_own(qp->adapter, &qp->object, "QP"))
 		return EINVAL;
 	if ((unsigned)wr->opcode >= SV_COUNT(opcodes) || !(qp->opcodes & BIT(wr->opcode)))
-		return sv_refuse(why, SV_BAD_ARGUMENT, "wr_id %" PRIu64 " has opcode %s (%d), which this %s QP does not take",
-				 wr->wr_id, sv_wr_opcode_name(wr->opcode), wr->opcode, sv_qp_type_name(qp->ibv.qp_type));
+		return sv_refuse(why, SV_BAD_ARGUMENT,
+				 "wr_id %" PRIu64 " has opcode %s (%d), which this %s QP does not take", wr->wr_id,
+				 sv_wr_opcode_name(wr->opcode), wr->opcode, sv_qp_type_name(qp->ibv.qp_type));
 	if (qp->state < IBV_QPS_RTS)
 		return sv_refuse(why, SV_BAD_STATE, "wr_id %" PRIu64 " is posted in %s; sending needs IBV_QPS_RTS",
 				 wr->wr_id, sv_qp_state_name(qp->state));
@@ -90,8 +93,8 @@ static sv_cold int refuse_inline(struct sv_qp *qp, const struct ibv_send_wr *wr)
 		return sv_refuse(&qp->adapter->why, SV_UNMAPPED, "wr_id %" PRIu64 " has inline data that is not mapped",
 				 wr->wr_id);
 	return sv_refuse(&qp->adapter->why, SV_OVER_LIMIT,
-			 "wr_id %" PRIu64 " has %" PRIu64 " bytes with IBV_SEND_INLINE; max_inline_data is %u", wr->wr_id,
-			 length, qp->attr.cap.max_inline_data);
+			 "wr_id %" PRIu64 " has %" PRIu64 " bytes with IBV_SEND_INLINE; max_inline_data is %u",
+			 wr->wr_id, length, qp->attr.cap.max_inline_data);
 }
 
 static sv_always_inline int take_data(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe *wqe)
@@ -270,7 +273,8 @@ static sv_cold int refuse_receive(struct sv_qp *qp, const struct ibv_recv_wr *wr
 		return sv_refuse(&qp->adapter->why, SV_BAD_ARGUMENT,
 				 "wr_id %" PRIu64 " is for a QP with no receive queue: post it to the SRQ", wr->wr_id);
 	return sv_refuse(&qp->adapter->why, SV_BAD_STATE,
-			 "wr_id %" PRIu64 " is posted in IBV_QPS_RESET; receives need IBV_QPS_INIT or later", wr->wr_id);
+			 "wr_id %" PRIu64 " is posted in IBV_QPS_RESET; receives need IBV_QPS_INIT or later",
+			 wr->wr_id);
 }
 
 int sv_qp_post_recv(struct sv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)

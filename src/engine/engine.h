@@ -1,6 +1,7 @@
 /*
  * The transport: requester, responder and completer, for every link. It does no I/O and reads no clock of its own: the
- * adapter's host (core/adapter.h) takes its packets and tells it the time, and runs the adapter's timers and ready list.
+ * adapter's host (core/adapter.h) takes its packets and tells it the time, and runs the adapter's timers and ready
+ * list.
  */
 #pragma once
 

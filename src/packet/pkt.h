@@ -150,6 +150,7 @@ enum sv_sent {
 	SV_SEND_FULL,  /* not taken; try again later */
 	SV_SEND_FAULT, /* not taken: the payload's memory is gone */
 	SV_SEND_LOST,  /* taken, and known to be lost */
+	SV_SEND_NEAR,  /* not taken: the receiver cannot fetch an SV_PKT_FAR payload */
 };
 
 #define SV_PSN_MASK 0xffffffU

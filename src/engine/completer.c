@@ -1,0 +1,127 @@
+/* The completer: matches responses to requests, and ends them in order. */
+#include "engine/roles.h"
+
+static sv_always_inline void advance(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t psns)
+{
+	struct sv_requester *req = &qp->req;
+	/* After going back, a response to an earlier transmission can overtake the one being repeated. */
+	bool overtakes = sv_psn_span(req->unacked, req->psn) < psns;
+
+	req->unacked = sv_psn_add(req->unacked, psns);
+	if (sv_psn_span(wqe->first_psn, req->unacked) == wqe->psns)
+		sv_sq_complete(qp, IBV_WC_SUCCESS);
+	if (sv_unlikely(overtakes)) {
+		req->psn = req->asked_at = req->unacked;
+		qp->sq.next = qp->sq.done;
+	}
+}
+
+/* Everything before `psn` has been executed. False if that passes a request whose response is missing. */
+static sv_always_inline bool acknowledge(struct sv_qp *qp, uint32_t psn)
+{
+	uint32_t total = sv_psn_span(qp->req.unacked, psn), left = total;
+
+	while (left) {
+		const struct sv_wqe *wqe = sv_sq_at(&qp->sq, qp->sq.done);
+		uint32_t psns = (uint32_t)sv_min(left, wqe->psns - sv_psn_span(wqe->first_psn, qp->req.unacked));
+
+		if (sv_unlikely(wqe->flags & SV_WQE_ANSWERED))
+			break;
+		advance(qp, wqe, psns);
+		left -= psns;
+	}
+	if (left != total)
+		sv_retry_progress(qp, total - left);
+	if (sv_unlikely(left) && !qp->req.went_back)
+		sv_retry_after_gap(qp);
+	return !left;
+}
+
+static sv_cold void take_nak(struct sv_qp *qp, const struct sv_pkt *pkt)
+{
+	if (!acknowledge(qp, pkt->psn))
+		return;
+	if (!(pkt->flags & SV_PKT_FAR))
+		sv_qp_keep_text(&qp->peer_says, (const char *)pkt->data, pkt->length);
+	if ((pkt->syndrome & SV_AETH_KIND) == SV_AETH_RNR) {
+		sv_retry_after_rnr(qp, pkt->syndrome & SV_AETH_VALUE);
+	} else if (pkt->syndrome == SV_NAK_SEQUENCE) {
+		qp->req.no_far = true; /* that is also how a receiver says that it could not fetch */
+		sv_retry_after_gap(qp);
+	} else if (pkt->syndrome == SV_NAK_INVALID || pkt->syndrome == SV_NAK_INVALID_RD) {
+		sv_retry_fail_remote(qp, SV_REMOTE_INVALID);
+	} else if (pkt->syndrome == SV_NAK_ACCESS || pkt->syndrome == SV_NAK_OPERATION) {
+		sv_retry_fail_remote(qp, pkt->syndrome == SV_NAK_ACCESS ? SV_REMOTE_KEY : SV_REMOTE_OPERATION);
+	} else {
+		sv_refuse(&qp->adapter->why, SV_BAD_RESPONSE, "the peer sent the unknown syndrome %#x", pkt->syndrome);
+		sv_qp_fail_send(qp, IBV_WC_BAD_RESP_ERR);
+	}
+}
+
+static int store(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t offset, const void *data, uint32_t length)
+{
+	struct sv_pieces pieces;
+	int error = sv_sges_resolve(qp->adapter, sv_wqe_pd(qp, wqe), wqe->sge, offset, length, IBV_ACCESS_LOCAL_WRITE,
+				    &pieces);
+
+	if (!error && !sv_copy_scatter(pieces.piece, pieces.count, data))
+		error = sv_sges_refuse_fault(qp->adapter, wqe->sge, wqe->sge_count);
+	return error;
+}
+
+/* Returns an errno. Otherwise *psns is how many the packet stands for, and *ends says that it ends a request. */
+static int take_response(struct sv_qp *qp, const struct sv_wqe *wqe, const struct sv_pkt *pkt, uint32_t *psns,
+			 bool *ends)
+{
+	bool atomic = wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	uint32_t done_psns = sv_psn_span(wqe->first_psn, pkt->psn), offset = done_psns << qp->mtu_shift;
+	uint32_t part_left = qp->carriage.read_psns - (done_psns & (qp->carriage.read_psns - 1));
+	uint32_t remaining = wqe->opcode == IBV_WR_RDMA_READ ? wqe->length - offset : 0;
+
+	if (!(wqe->flags & SV_WQE_ANSWERED) || atomic != ((pkt->opcode & SV_OPERATION_MASK) == SV_ATOMIC_ACK) ||
+	    (pkt->flags & SV_PKT_FAR))
+		return sv_refuse(&qp->adapter->why, SV_BAD_RESPONSE, "the peer answered with opcode %#x", pkt->opcode);
+	*psns = atomic ? 1 : sv_psns_for(qp, pkt->length);
+	*ends = *psns == part_left || done_psns + *psns == wqe->psns;
+	if (atomic)
+		return store(qp, wqe, 0, &pkt->value, sizeof(pkt->value));
+	if (*psns > sv_min(pkt->mtu ? part_left : 1, sv_psn_span(pkt->psn, qp->req.highest)) ||
+	    pkt->length != sv_min(remaining, (uint64_t)*psns << qp->mtu_shift))
+		return sv_refuse(&qp->adapter->why, SV_BAD_RESPONSE,
+				 "a response has %u bytes, with %u still to come; path_mtu is %u bytes here, and may "
+				 "differ there",
+				 pkt->length, remaining, 1U << qp->mtu_shift);
+	return store(qp, wqe, offset, pkt->data, pkt->length);
+}
+
+static sv_noinline void take_answer(struct sv_qp *qp, const struct sv_pkt *pkt)
+{
+	const struct sv_wqe *wqe;
+	uint32_t psns = 0;
+	bool ends = false;
+
+	if (!acknowledge(qp, pkt->psn))
+		return;
+	wqe = sv_sq_at(&qp->sq, qp->sq.done);
+	if (take_response(qp, wqe, pkt, &psns, &ends)) {
+		sv_qp_fail_send(qp, sv_reasons[qp->adapter->why.reason].status);
+		return;
+	}
+	if (ends && qp->req.unanswered && qp->req.psn != qp->req.unacked)
+		qp->req.unanswered--;
+	advance(qp, wqe, psns);
+	sv_retry_progress(qp, psns);
+}
+
+void sv_completer_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
+{
+	/* Anything else is a repeat, or answers a request that was never made. */
+	if (sv_psn_span(qp->req.unacked, pkt->psn) >= sv_psn_span(qp->req.unacked, qp->req.highest))
+		return;
+	if (sv_unlikely((traits & SV_HAS_AETH) && (pkt->syndrome & SV_AETH_KIND) != SV_AETH_ACK))
+		take_nak(qp, pkt);
+	else if ((pkt->opcode & SV_OPERATION_MASK) == SV_ACK)
+		acknowledge(qp, sv_psn_add(pkt->psn, 1));
+	else
+		take_answer(qp, pkt);
+}

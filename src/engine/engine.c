@@ -1,0 +1,143 @@
+/* Admits packets to their roles, and gives the roles their turns at sending. */
+#include "engine/roles.h"
+
+#include "base/names.h"
+
+enum {
+	STEPS_PER_TURN = 256,
+	SWAMPED = 32, /* unpolled completions */
+};
+
+static sv_always_inline bool take_turn(struct sv_qp *qp, enum sv_turn (*step)(struct sv_qp *),
+				       bool (*has_work)(struct sv_qp *))
+{
+	unsigned steps = 0;
+
+	while (has_work(qp)) {
+		enum sv_turn turn = steps < STEPS_PER_TURN ? step(qp) : SV_TURN_YIELD;
+
+		if (sv_unlikely(turn != SV_TURN_MORE)) {
+			if (turn != SV_TURN_WAIT)
+				sv_qp_schedule(qp);
+			return steps || turn == SV_TURN_YIELD;
+		}
+		steps++;
+	}
+	return steps;
+}
+
+static sv_always_inline bool owes_answer(struct sv_qp *qp)
+{
+	return qp->resp.ack_due || qp->resp.answer_count;
+}
+
+static sv_always_inline bool has_request(struct sv_qp *qp)
+{
+	return qp->sq.next != qp->sq.posted;
+}
+
+static sv_cold void check_drained(struct sv_qp *qp)
+{
+	if (qp->sq.done != qp->sq.started)
+		return;
+	qp->req.draining = false;
+	if (qp->attr.en_sqd_async_notify)
+		sv_qp_event(qp, IBV_EVENT_SQ_DRAINED);
+}
+
+static sv_always_inline bool transmit(struct sv_qp *qp)
+{
+	bool sent = take_turn(qp, sv_answer_step, owes_answer);
+
+	sent |= take_turn(qp, sv_requester_step, has_request);
+	if (sv_unlikely(qp->req.draining))
+		check_drained(qp);
+	return sent;
+}
+
+void sv_engine_transmit(struct sv_qp *qp)
+{
+	transmit(qp);
+}
+
+bool sv_engine_run_ready(struct sv_adapter *adapter)
+{
+	unsigned waiting = 0;
+	bool sent = false;
+	struct sv_qp *qp;
+
+	TAILQ_FOREACH (qp, &adapter->ready, ready_link)
+		waiting++;
+	for (; waiting && (qp = TAILQ_FIRST(&adapter->ready)); waiting--) {
+		sv_qp_unschedule(qp);
+		if (qp->lost_completion && sv_qp_receives(qp)) {
+			sv_refuse(&adapter->why, SV_CQ_OVERRUN, "it had a completion for a CQ that has overrun");
+			sv_qp_fail(qp, IBV_EVENT_QP_FATAL);
+		}
+		sent |= transmit(qp);
+	}
+	return sent;
+}
+
+static sv_always_inline bool is_from_peer(const struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
+{
+	if (pkt->flags & SV_PKT_FROM_WIRE)
+		return sv_gid_equal(pkt->path->sgid, qp->route.path.dgid);
+	return qp->route.kind == SV_ROUTE_LOCAL && (pkt->src_qp == qp->attr.dest_qp_num || (traits & SV_IS_RESPONSE));
+}
+
+static sv_cold void turn_away(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits, bool suits)
+{
+	struct sv_why *why = &qp->adapter->why;
+	uint32_t number = qp->ibv.qp_num;
+
+	sv_count(qp->device->counters, suits && sv_qp_receives(qp) ? SV_COUNT_DROP_WRONG_PEER : SV_COUNT_DROP_NO_QP, 1);
+	if (!(traits & SV_IS_REQUEST))
+		return;
+	if (!suits)
+		sv_refuse(why, SV_RETRIES, "QP %u is of type %s", number, sv_qp_type_name(qp->ibv.qp_type));
+	else if (!sv_qp_receives(qp))
+		sv_refuse(why, SV_RETRIES, "QP %u is in %s%s%s", number, sv_qp_state_name(qp->state),
+			  qp->state < IBV_QPS_RTR ? ", not yet in IBV_QPS_RTR"
+			  : qp->cause             ? "; its first error was "
+						  : "",
+			  qp->state >= IBV_QPS_RTR && qp->cause ? qp->cause : "");
+	else if (pkt->src_qp != qp->attr.dest_qp_num)
+		sv_refuse(why, SV_RETRIES, "QP %u is connected to another QP: its dest_qp_num is %u, not %u", number,
+			  qp->attr.dest_qp_num, pkt->src_qp);
+	else
+		sv_refuse(why, SV_RETRIES, "QP %u is connected to another address: dlid %u, dgid %s", number,
+			  qp->route.path.dlid, sv_gid_text(qp->route.path.dgid).text);
+	qp->adapter->host->dropped(qp, pkt);
+}
+
+void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt)
+{
+	uint32_t traits = sv_traits[pkt->opcode];
+	uint32_t roles = (qp->ibv.qp_type == IBV_QPT_XRC_SEND ? 0 : SV_IS_REQUEST) |
+			 (qp->ibv.qp_type == IBV_QPT_XRC_RECV ? 0 : SV_IS_RESPONSE);
+	bool suits = (pkt->opcode & SV_TRANSPORT_MASK) == sv_transport_of(qp) && (traits & roles);
+
+	if (sv_unlikely(!suits || !sv_qp_receives(qp) || (!(traits & SV_HAS_DETH) && !is_from_peer(qp, pkt, traits)))) {
+		turn_away(qp, pkt, traits, suits);
+		return;
+	}
+	sv_count(qp->device->counters, SV_COUNT_RX_PACKETS, 1);
+	sv_count(qp->device->counters, SV_COUNT_RX_BYTES, traits & (SV_IS_REQUEST | SV_IS_READ) ? pkt->length : 0);
+	if (traits & SV_IS_RESPONSE)
+		sv_completer_input(qp, pkt, traits);
+	else if (traits & SV_HAS_DETH)
+		sv_datagram_input(qp, pkt, traits);
+	else
+		sv_responder_input(qp, pkt, traits);
+}
+
+bool sv_engine_is_swamped(const struct sv_qp *qp, const struct sv_pkt *pkt)
+{
+	uint32_t traits;
+
+	if (sv_likely(sv_qp_is_reliable(qp)) || sv_rq_fill(qp->srq ? &qp->srq->rq : &qp->rq) || qp->resp.recv.use)
+		return false;
+	traits = sv_traits[pkt->opcode];
+	return (traits & (SV_IS_SEND | SV_HAS_IMM)) && sv_qp_receives(qp) && sv_cq_fill(qp->recv_cq) >= SWAMPED;
+}

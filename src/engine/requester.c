@@ -1,0 +1,295 @@
+/* The requester: turns the send queue into packets, or hands a request to the host, or does it locally. */
+#include "engine/roles.h"
+
+#include "base/names.h"
+
+#include <inttypes.h>
+
+/* The receiver fetches a far payload under its lock, so one packet refers to no more than this. */
+enum {
+	MAX_FAR_BYTES = 4 << 20
+};
+
+static bool is_idle(const struct sv_qp *qp)
+{
+	return qp->sq.done == qp->sq.next;
+}
+
+/* Completions keep their order, so a failure waits until the requests before it are complete, and is found again. */
+static sv_cold enum sv_turn fail(struct sv_qp *qp, enum ibv_wc_status status)
+{
+	if (is_idle(qp))
+		sv_qp_fail_send(qp, status);
+	return SV_TURN_WAIT;
+}
+
+static sv_cold enum sv_turn fail_for_reason(struct sv_qp *qp)
+{
+	return fail(qp, sv_reasons[qp->adapter->why.reason].status);
+}
+
+/* For a request that took no PSNs. */
+static enum sv_turn finish(struct sv_qp *qp)
+{
+	qp->sq.started = ++qp->sq.next;
+	sv_sq_complete(qp, IBV_WC_SUCCESS);
+	return SV_TURN_MORE;
+}
+
+static int refuse_length(struct sv_qp *qp, const struct sv_wqe *wqe)
+{
+	struct sv_why *why = &qp->adapter->why;
+
+	if (qp->ibv.qp_type == IBV_QPT_UD)
+		return sv_refuse(why, SV_LOCAL_LENGTH, "the datagram has %u bytes; the MTU is %u", wqe->length,
+				 1U << qp->mtu_shift);
+	if (wqe->length < sizeof(uint64_t))
+		return sv_refuse(why, SV_LOCAL_LENGTH, "the request has %u bytes; an atomic needs 8", wqe->length);
+	return sv_refuse(why, SV_LOCAL_LENGTH, "the message has %u bytes or more; max_msg_sz is %u", wqe->length,
+			 qp->adapter->limits.max_msg_sz);
+}
+
+static sv_noinline enum sv_turn do_locally(struct sv_qp *qp, const struct sv_wqe *wqe)
+{
+	struct sv_bind bind;
+	int error;
+
+	if (!is_idle(qp))
+		return SV_TURN_WAIT;
+	if (wqe->injected) {
+		sv_refuse(&qp->adapter->why, SV_INJECTED, "--fault chose this status");
+		return fail(qp, wqe->injected);
+	}
+	if (wqe->opcode == IBV_WR_BIND_MW) {
+		memcpy(&bind, wqe->sge, sizeof(bind));
+		error = sv_mw_bind(qp->adapter, qp->pd, qp->ibv.qp_num, &bind);
+	} else if (wqe->opcode == IBV_WR_LOCAL_INV) {
+		error = sv_mw_invalidate(qp->adapter, qp->pd, 0, wqe->imm);
+	} else {
+		error = refuse_length(qp, wqe);
+	}
+	return error ? fail_for_reason(qp) : finish(qp);
+}
+
+/* Leaves the payload where it is, if a long enough stretch of it lies in one SGE. */
+static sv_noinline bool refer(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t offset, struct sv_pkt *pkt)
+{
+	uint32_t remaining = wqe->length - offset, length;
+	const struct ibv_sge *sge = wqe->sge;
+	struct sv_pieces pieces;
+
+	for (; offset >= sge->length; sge++)
+		offset -= sge->length;
+	length = (uint32_t)sv_min(sv_min(remaining, sge->length - offset), MAX_FAR_BYTES);
+	if (length < remaining)
+		length &= ~((1U << qp->mtu_shift) - 1);
+	if (length < qp->carriage.far_bytes || sv_sges_resolve(qp->adapter, qp->pd, sge, offset, length, 0, &pieces) ||
+	    pieces.piece[0].iov_base == SV_NOWHERE)
+		return false;
+	pkt->flags |= SV_PKT_FAR;
+	pkt->length = length;
+	pkt->far = (struct sv_far){ sge->addr + offset, sge->lkey,
+				    atomic_load_explicit(&qp->record->version, memory_order_relaxed) };
+	return true;
+}
+
+static sv_always_inline int load_payload(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t offset,
+					 struct sv_pkt *pkt, struct sv_pieces *pieces)
+{
+	uint32_t remaining = wqe->length - offset;
+	int error;
+
+	pkt->length = (uint32_t)sv_min(remaining, qp->carriage.max_payload);
+	if (wqe->flags & IBV_SEND_INLINE) {
+		pkt->data = (const uint8_t *)wqe->sge + offset;
+		return 0;
+	}
+	if (sv_unlikely(qp->carriage.far_bytes - 1 < remaining) && !qp->req.no_far && refer(qp, wqe, offset, pkt))
+		return 0;
+	error = sv_sges_resolve(qp->adapter, qp->pd, wqe->sge, offset, pkt->length, 0, pieces);
+	sv_pkt_carry(pkt, pieces->piece, pieces->count);
+	return error;
+}
+
+static sv_always_inline unsigned operation_of(unsigned opcode, bool first, bool last)
+{
+	/* clang-format off */
+	static const uint8_t operations[][2][2] = { /* by opcode, first, last */
+		[IBV_WR_RDMA_WRITE]          = { { SV_WRITE_MIDDLE, SV_WRITE_LAST },     { SV_WRITE_FIRST, SV_WRITE_ONLY } },
+		[IBV_WR_RDMA_WRITE_WITH_IMM] = { { SV_WRITE_MIDDLE, SV_WRITE_LAST_IMM }, { SV_WRITE_FIRST, SV_WRITE_ONLY_IMM } },
+		[IBV_WR_SEND]                = { { SV_SEND_MIDDLE, SV_SEND_LAST },       { SV_SEND_FIRST, SV_SEND_ONLY } },
+		[IBV_WR_SEND_WITH_IMM]       = { { SV_SEND_MIDDLE, SV_SEND_LAST_IMM },   { SV_SEND_FIRST, SV_SEND_ONLY_IMM } },
+		[IBV_WR_SEND_WITH_INV]       = { { SV_SEND_MIDDLE, SV_SEND_LAST_INV },   { SV_SEND_FIRST, SV_SEND_ONLY_INV } },
+	};
+	/* clang-format on */
+
+	return operations[opcode][first][last];
+}
+
+/* Builds a READ, an atomic or a FLUSH, and says how many PSNs its response takes. */
+static sv_noinline int build_question(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t done_psns,
+				      struct sv_pkt *pkt, struct sv_pieces *pieces, uint32_t *psns)
+{
+	uint32_t offset = done_psns << qp->mtu_shift, part = qp->carriage.read_psns;
+
+	*psns = 1;
+	pkt->va += offset;
+	if (wqe->opcode == SV_WR_ATOMIC_WRITE) {
+		pkt->opcode |= SV_ATOMIC_WRITE;
+		return load_payload(qp, wqe, 0, pkt, pieces);
+	}
+	if (wqe->opcode == SV_WR_FLUSH) {
+		pkt->opcode |= SV_FLUSH;
+		pkt->dma_length = (uint32_t)wqe->atomic.compare_add;
+		return 0;
+	}
+	if (wqe->opcode == IBV_WR_RDMA_READ) {
+		/* The parts' bounds are fixed, because a responder replays only what lies within one earlier request.
+		 */
+		pkt->opcode |= SV_READ_REQUEST;
+		*psns = (uint32_t)sv_min(wqe->psns - done_psns, part - (done_psns & (part - 1)));
+		pkt->dma_length = (uint32_t)sv_min(wqe->length - offset, (uint64_t)*psns << qp->mtu_shift);
+	} else if (wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+		pkt->opcode |= SV_COMPARE_SWAP;
+		pkt->value = wqe->atomic.swap;
+		pkt->compare = wqe->atomic.compare_add;
+	} else {
+		pkt->opcode |= SV_FETCH_ADD;
+		pkt->value = wqe->atomic.compare_add;
+		pkt->compare = 0;
+	}
+	return sv_sges_resolve(qp->adapter, sv_wqe_pd(qp, wqe), wqe->sge, offset, pkt->dma_length,
+			       IBV_ACCESS_LOCAL_WRITE, pieces);
+}
+
+static sv_cold enum sv_turn not_taken(struct sv_qp *qp, const struct sv_wqe *wqe, enum sv_sent sent)
+{
+	if (sent == SV_SEND_FULL)
+		return SV_TURN_BLOCKED;
+	if (sent == SV_SEND_NEAR) {
+		qp->req.no_far = true;
+		return SV_TURN_MORE;
+	}
+	sv_sges_refuse_fault(qp->adapter, wqe->sge, wqe->sge_count);
+	return fail_for_reason(qp);
+}
+
+static sv_always_inline void note_sent(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t psns, enum sv_sent sent)
+{
+	struct sv_requester *req = &qp->req;
+	bool was_idle = req->highest == req->unacked;
+	bool first_time = sv_psn_span(req->unacked, req->psn) + psns > sv_psn_span(req->unacked, req->highest);
+
+	req->psn = sv_psn_add(req->psn, psns);
+	if (sv_likely(first_time))
+		req->highest = req->psn;
+	if (pkt->flags & SV_PKT_ACK_REQUEST)
+		req->asked_at = req->psn;
+	if (qp->carriage.lossy)
+		sv_retry_sent(qp, sv_psn_add(req->psn, SV_PSN_MASK), first_time && (pkt->flags & SV_PKT_ACK_REQUEST),
+			      was_idle);
+	if (sv_unlikely(sent == SV_SEND_LOST))
+		sv_engine_loss(qp, qp->adapter->why.text, strlen(qp->adapter->why.text));
+}
+
+static sv_always_inline enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe)
+{
+	struct sv_requester *req = &qp->req;
+	uint32_t done_psns = sv_psn_span(wqe->first_psn, req->psn), psns;
+	const struct sv_route *route = &qp->route;
+	bool reliable = sv_qp_is_reliable(qp), last;
+	struct sv_pieces pieces;
+	struct sv_pkt pkt;
+	enum sv_sent sent;
+	int error;
+
+	sv_pkt_begin(&pkt, qp, 0, req->psn);
+	pkt.imm = wqe->imm;
+	pkt.srq = wqe->srq;
+	pkt.rkey = wqe->rkey;
+	pkt.va = wqe->remote_addr;
+	pkt.dma_length = wqe->length;
+	if (sv_unlikely(wqe->flags & SV_WQE_ANSWERED)) {
+		if (req->unanswered >= sv_max(qp->attr.max_rd_atomic, 1))
+			return SV_TURN_WAIT;
+		error = build_question(qp, wqe, done_psns, &pkt, &pieces, &psns);
+		last = done_psns + psns == wqe->psns;
+		pkt.flags |= SV_PKT_ACK_REQUEST;
+	} else {
+		error = load_payload(qp, wqe, done_psns << qp->mtu_shift, &pkt, &pieces);
+		psns = sv_psns_for(qp, pkt.length);
+		last = done_psns + psns == wqe->psns;
+		pkt.opcode |= (uint8_t)operation_of(wqe->opcode, !done_psns, last);
+		if (last && (wqe->flags & IBV_SEND_SOLICITED) && wqe->opcode != IBV_WR_RDMA_WRITE)
+			pkt.flags |= SV_PKT_SOLICITED;
+		if (reliable && (last || sv_psn_span(req->asked_at, req->psn) + psns >= req->window / 4))
+			pkt.flags |= SV_PKT_ACK_REQUEST;
+	}
+	if (sv_unlikely(error))
+		return fail_for_reason(qp);
+	if (qp->ibv.qp_type == IBV_QPT_UD) {
+		route = sv_wqe_route(qp, wqe);
+		pkt.dest_qp = wqe->ud.qp;
+		pkt.qkey = wqe->ud.qkey;
+	}
+	sent = sv_engine_send(qp, route, &pkt);
+	if (sv_unlikely(sent != SV_SENT && sent != SV_SEND_LOST))
+		return not_taken(qp, wqe, sent);
+
+	qp->sq.next += last;
+	if (sv_likely(reliable)) {
+		req->unanswered += (wqe->flags & SV_WQE_ANSWERED) != 0;
+		note_sent(qp, &pkt, psns, sent);
+	} else {
+		req->unacked = req->highest = req->psn = sv_psn_add(req->psn, psns);
+		if (last)
+			sv_sq_complete(qp, IBV_WC_SUCCESS);
+	}
+	return SV_TURN_MORE;
+}
+
+/* Each process executes the requests for its own SRQs, so one must be finished with before the next is begun. */
+static bool must_wait_for_other_process(struct sv_qp *qp, const struct sv_wqe *wqe)
+{
+	if (qp->route.kind != SV_ROUTE_LOCAL || sv_slot_of(wqe->srq) == qp->req.peer_slot)
+		return false;
+	if (!is_idle(qp))
+		return true;
+	qp->req.peer_slot = (uint8_t)sv_slot_of(wqe->srq);
+	return false;
+}
+
+enum sv_turn sv_requester_step(struct sv_qp *qp)
+{
+	struct sv_requester *req = &qp->req;
+	struct sv_sq *sq = &qp->sq;
+	struct sv_wqe *wqe = sv_sq_at(sq, sq->next);
+
+	if (sv_unlikely(req->rnr_wait))
+		return SV_TURN_WAIT;
+	if (sv_likely(sq->next == sq->started)) {
+		if (sv_unlikely(qp->state != IBV_QPS_RTS || ((wqe->flags & IBV_SEND_FENCE) && req->unanswered)))
+			return SV_TURN_WAIT;
+		if (sv_unlikely(wqe->flags & SV_WQE_LOCAL))
+			return do_locally(qp, wqe);
+		if (qp->ibv.qp_type == IBV_QPT_XRC_SEND && must_wait_for_other_process(qp, wqe))
+			return SV_TURN_WAIT;
+		if ((wqe->flags & SV_WQE_ONE_SIDED) && qp->carriage.shortcuts) {
+			enum sv_direct direct = qp->adapter->host->direct(qp, wqe, is_idle(qp));
+
+			if (direct == SV_DIRECT_DONE)
+				return finish(qp);
+			if (direct != SV_DIRECT_DECLINED)
+				return direct == SV_DIRECT_PARTLY ? SV_TURN_YIELD : SV_TURN_WAIT;
+		}
+		if (sv_unlikely(!req->window))
+			sv_retry_open_window(qp);
+		wqe->first_psn = req->psn;
+		wqe->psns = sv_psns_for(qp, wqe->length);
+		req->no_far = false;
+		sq->started++;
+	}
+	if (sv_unlikely(sv_psn_span(req->unacked, req->psn) >= req->window))
+		return SV_TURN_WAIT;
+	return send_packet(qp, wqe);
+}
