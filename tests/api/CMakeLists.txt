@@ -4,3 +4,12 @@ add_library(api_harness STATIC ${harness})
 
 file(GLOB cases CONFIGURE_DEPENDS *.c)
 sv_program(api_cases SOURCES ${cases} LIBRARIES api_harness)
+
+set(run_cases softverbs run -- $<TARGET_FILE:api_cases>)
+sv_test(api_processes COMMAND ${run_cases})
+sv_test(api_threads COMMAND env API_PEER=thread ${run_cases})
+sv_test(api_without_cma COMMAND env API_REFUSE_CMA=1 ${run_cases})
+sv_test(api_one_core COMMAND env API_ONE_CORE=1 ${run_cases})
+sv_test(api_map_memory COMMAND softverbs run --map-memory -- $<TARGET_FILE:api_cases>)
+sv_script_test(api_roce one_host.sh ARGS --roce)
+sv_script_test(examples examples.sh)

@@ -1,0 +1,19 @@
+#!/bin/bash
+# pyverbs.sh [OPTION]...: rdma-core's own test suite under `softverbs run OPTION...`, on an interface with an address.
+# shellcheck source=../support/lib.sh
+. "$(dirname "$0")/../support/lib.sh"
+
+/usr/bin/python3 -c 'import pyverbs' 2>/dev/null || sv_skip "python3-pyverbs is not installed"
+sv_enter_namespace
+sv_two_hosts
+sv_patience=280
+
+sv_run suite softverbs run "$@" -- "$SV_SOURCE/tools/pyverbs-suite" --dev softverbs0 --timeout 100
+tail -n 1 suite.log
+sv_expect suite '^14[0-9] passed, 0 failed'
+
+# A test may be skipped only for a feature that docs/verbs.md lists as absent, for huge pages or a GPU, or for needing
+# the other link layer.
+excused='test_flow|test_rss|raw_qp|dmabuf|huge|test_import_dm|test_shared_pd'
+(($#)) || excused+='|test_create_ah_roce'
+! grep -P '\tskip\t' suite.log | grep -Ev "^\S*($excused)" || sv_fail "those tests should not be skipped"
