@@ -5,7 +5,7 @@
 
 /usr/bin/python3 -c 'import pyverbs' 2>/dev/null || sv_skip "python3-pyverbs is not installed"
 sv_enter_namespace
-sv_two_hosts
+sv_two_hosts 1500
 sv_patience=280
 
 sv_run suite softverbs run "$@" -- "$SV_SOURCE/tools/pyverbs-suite" --dev softverbs0 --timeout 100
