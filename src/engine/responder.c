@@ -86,9 +86,9 @@ static sv_always_inline enum verdict reach(struct sv_qp *qp, const struct reques
 {
 	struct sv_key_use use = { rkey, request->pd, qp->ibv.qp_num, access, va, length };
 
+	*piece = (struct iovec){ 0 };
 	if (sv_unlikely(access & ~qp->attr.qp_access_flags & SV_REMOTE_ACCESS))
 		return refuse_right(qp, access);
-	*piece = (struct iovec){ 0 };
 	return length && sv_key_resolve(qp->adapter, &use, true, piece) ? FORBIDDEN : EXECUTED;
 }
 
