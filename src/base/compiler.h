@@ -55,3 +55,22 @@ static inline void sv_cpu_relax(void)
 	__asm__ volatile("yield");
 #endif
 }
+
+static inline void sv_prefetch_for_writing(const void *address)
+{
+#if defined(__x86_64__)
+	__asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
+/* Orders earlier stores before later loads. A locked no-op does that faster than mfence, which some compilers emit. */
+static inline void sv_full_fence(void)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("lock orq $0, -8(%%rsp)" : : : "memory", "cc");
+#else
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+#endif
+}

@@ -41,7 +41,7 @@ static inline bool sv_slot_set_has(const struct sv_slot_set *set, unsigned slot)
 struct sv_fabric_page {
 	_Atomic uint32_t last_slot;
 	_Atomic uint32_t group_changes;
-	_Atomic uint64_t identity;	      /* random; makes the fabric's LIDs and GUIDs */
+	_Atomic uint64_t identity;           /* random; makes the fabric's LIDs and GUIDs */
 	_Atomic int32_t public_fd[SV_SLOTS]; /* in each process, the descriptor of its sv_public */
 };
 
@@ -65,7 +65,8 @@ void sv_fabric_forget(struct sv_fabric *fabric);
 
 /* Holds a name beside any others who do. Holding is not counted: one release ends it. */
 int sv_name_share(struct sv_fabric *fabric, uint64_t name);
-/* Holds a name, unless another process has claimed it: then EADDRINUSE. Those who only share it do not stand in the way. */
+/* Holds a name, unless another process has claimed it: then EADDRINUSE. Those who only share it do not stand in the
+ * way. */
 int sv_name_claim(struct sv_fabric *fabric, uint64_t name);
 void sv_name_release(struct sv_fabric *fabric, uint64_t name);
 /* Some slot that holds one of `count` consecutive names, this process included; or 0. */

@@ -6,6 +6,8 @@
 #include "os/poller.h"
 #include "packet/pkt.h"
 
+#include <sys/queue.h>
+
 /* The most payload in one frame. */
 #define SV_SHM_MAX_PAYLOAD 32768
 
@@ -17,6 +19,7 @@ struct sv_shm_user {
 	bool (*deliver)(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
 	void (*died)(unsigned slot);
 	void (*dropped)(unsigned slot); /* that process dropped packets, and had no room to say so */
+	void (*wake)(void);             /* the doorbell for frames that this process sent to itself */
 };
 
 /* Where a peer's next frame will appear, and the stamp that it will have. */
@@ -29,13 +32,16 @@ struct sv_lookout {
 struct sv_shm {
 	unsigned count;
 	struct sv_peer *touched; /* peers that were sent frames and may need waking */
-	struct sv_peer *owing;	 /* peers whose ACK is being kept back */
+	struct sv_peer *owing;   /* peers whose ACK is being kept back */
 	struct sv_shm_user user;
 	struct sv_fabric *fabric;
 	struct sv_poller *poller;
 	struct sv_public *public;
 	int public_fd;
+	uid_t uid;
 	struct sv_watch listener;
+	LIST_HEAD(, sv_peer) peers;
+	bool receiving;
 	bool deaf; /* out of descriptors, so not accepting for now */
 	struct sv_peer *by_slot[SV_SLOTS];
 	struct sv_lookout lookouts[2 * SV_SLOTS]; /* two processes that connect at once keep both links */

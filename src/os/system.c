@@ -131,3 +131,28 @@ void sv_shared_replace(void *mapping, size_t size)
 	(void)!mmap(mapping, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1,
 		    0);
 }
+
+void *sv_file_map(int directory, const char *name, size_t size, int *fd)
+{
+	void *mapping;
+	int error;
+
+	*fd = (int)syscall(SYS_openat, directory, name, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+	if (*fd < 0)
+		return NULL;
+	if (!ftruncate(*fd, (off_t)size) && (mapping = map(*fd, size, true)))
+		return mapping;
+	error = errno;
+	syscall(SYS_close, *fd);
+	*fd = -1;
+	errno = error;
+	return NULL;
+}
+
+int sv_file_reserve(int fd, size_t offset, size_t length)
+{
+	while (syscall(SYS_fallocate, fd, 0, (off_t)offset, (off_t)length))
+		if (errno != EINTR)
+			return errno == EOPNOTSUPP ? 0 : errno;
+	return 0;
+}

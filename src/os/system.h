@@ -33,3 +33,11 @@ void *sv_shared_create(const char *name, size_t size, bool read_only, int *fd);
 void *sv_shared_map(int fd, size_t size, bool writable);
 /* Puts private zeros where a forked child lacks its parent's shared mapping. */
 void sv_shared_replace(void *mapping, size_t size);
+
+/*
+ * Opens a file of this size in a directory, making it if need be, and maps it. The pages are holes until
+ * sv_file_reserve() fills them. Returns NULL with errno set.
+ */
+void *sv_file_map(int directory, const char *name, size_t size, int *fd);
+/* Makes sure that touching this part of a mapped file cannot fail for lack of space. Returns 0 or an errno. */
+int sv_file_reserve(int fd, size_t offset, size_t length);

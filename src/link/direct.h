@@ -1,0 +1,37 @@
+/* Single copies between two processes' registered memory, checked against the records that the owner publishes. */
+#pragma once
+
+#include "base/key.h"
+#include "link/shm.h"
+
+enum sv_direction {
+	SV_DIRECT_WRITE, /* into the peer, by an rkey */
+	SV_DIRECT_READ,  /* out of it, by an rkey */
+	SV_DIRECT_FETCH, /* out of it, by the lkey that its own request gave */
+};
+
+/* The peer's memory, and the peer's QP that gives the right to it. */
+struct sv_reach {
+	uint32_t qp_num;
+	uint32_t qp_version;   /* of its record, when that was found in order */
+	struct sv_key_use use; /* the PD is taken from the QP's record */
+};
+
+/* Finds out, once a peer has greeted, whether each side may copy. */
+void sv_direct_probe(struct sv_peer *peer);
+
+/* The peer's records, if this process can copy to and from it now; otherwise NULL. */
+const struct sv_records *sv_direct_records(const struct sv_peer *peer);
+
+/* Whether the key covers the range. */
+bool sv_direct_check(const struct sv_peer *peer, const struct sv_reach *reach);
+
+/*
+ * Copies between the pieces and the range, which are equally long; the last byte is stored last. False if that was
+ * refused, failed or was cut short, when any part may have been copied, but for the last byte.
+ */
+bool sv_direct_copy(struct sv_peer *peer, const struct sv_reach *reach, enum sv_direction direction,
+		    const struct iovec *pieces, unsigned count);
+
+/* Returns once no peer is copying under this withdrawn key, or through this withdrawn QP. The other is 0. */
+void sv_direct_revoke(struct sv_shm *shm, uint32_t key_index, uint32_t qp_num);

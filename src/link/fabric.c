@@ -1,0 +1,207 @@
+/*
+ * Slots and names as byte-range locks. A holder of name N in slot S has a read lock on byte N * 256 + S, so that asking
+ * the kernel about a range also tells who holds it. A claim is a write lock on byte N of a second area.
+ */
+#include "link/fabric.h"
+
+#include "os/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Every release uses this file and the version names in it, so that each can tell that another is there. */
+#define LOCK_FILE "locks"
+#define LOCK_FILE_SIZE 4096
+#define CLAIMS (UINT64_C(1) << 62)
+#define VERSIONS 65536
+
+_Static_assert(sizeof(struct sv_fabric_page) <= LOCK_FILE_SIZE, "the fabric's page");
+
+static int set_lock(const struct sv_fabric *fabric, short type, uint64_t byte)
+{
+	struct flock lock = { .l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1 };
+
+	if (!fcntl(fabric->locks, F_SETLK, &lock))
+		return 0;
+	return errno == EAGAIN || errno == EACCES ? EADDRINUSE : errno;
+}
+
+/* Some lock in the range; l_type is F_UNLCK if there is none. Asked in this form, the kernel counts our own too. */
+static struct flock find_lock(const struct sv_fabric *fabric, uint64_t first, uint64_t count)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = (off_t)first, .l_len = (off_t)count };
+
+	if (!count || (fcntl(fabric->locks, F_OFD_GETLK, &lock) && fcntl(fabric->locks, F_GETLK, &lock)))
+		lock.l_type = F_UNLCK;
+	return lock;
+}
+
+int sv_name_share(struct sv_fabric *fabric, uint64_t name)
+{
+	return set_lock(fabric, F_RDLCK, name * SV_SLOTS + fabric->slot);
+}
+
+int sv_name_claim(struct sv_fabric *fabric, uint64_t name)
+{
+	int error = set_lock(fabric, F_WRLCK, CLAIMS + name);
+
+	if (!error && (error = sv_name_share(fabric, name)))
+		set_lock(fabric, F_UNLCK, CLAIMS + name);
+	return error;
+}
+
+void sv_name_release(struct sv_fabric *fabric, uint64_t name)
+{
+	set_lock(fabric, F_UNLCK, name * SV_SLOTS + fabric->slot);
+	set_lock(fabric, F_UNLCK, CLAIMS + name);
+}
+
+unsigned sv_name_holder(struct sv_fabric *fabric, uint64_t name, uint64_t count)
+{
+	struct flock lock = find_lock(fabric, name * SV_SLOTS, count * SV_SLOTS);
+
+	return lock.l_type == F_UNLCK ? 0 : (unsigned)((uint64_t)lock.l_start % SV_SLOTS);
+}
+
+void sv_name_holders(struct sv_fabric *fabric, uint64_t name, struct sv_slot_set *holders)
+{
+	*holders = (struct sv_slot_set){ 0 };
+	/* The kernel reports any one lock in a range, so narrow the range until it reports the lowest. */
+	for (unsigned first = 1, end = SV_SLOTS; first < SV_SLOTS;) {
+		struct flock lock = find_lock(fabric, name * SV_SLOTS + first, end - first);
+		unsigned slot = (unsigned)((uint64_t)lock.l_start % SV_SLOTS);
+
+		if (lock.l_type != F_UNLCK && slot >= first && slot < end) {
+			holders->bits[slot / 64] |= UINT64_C(1) << (slot % 64);
+			end = slot;
+		} else {
+			first = end + 1;
+			end = SV_SLOTS;
+		}
+	}
+}
+
+pid_t sv_fabric_pid(struct sv_fabric *fabric, unsigned slot)
+{
+	struct flock lock = find_lock(fabric, CLAIMS + sv_name(SV_NAME_SLOT, slot), 1);
+
+	return lock.l_type == F_UNLCK ? -1 : lock.l_pid > 0 ? lock.l_pid : 0;
+}
+
+static int complain(const struct sv_fabric *fabric, int cause, char *error, size_t size)
+{
+	snprintf(error, size, "cannot use the fabric in %.400s: %s", fabric->path, strerror(cause));
+	return cause;
+}
+
+int sv_fabric_open(struct sv_fabric *fabric, const char *path, char *error, size_t size)
+{
+	uint64_t none = 0;
+	int cause;
+
+	*fabric = (struct sv_fabric){ .locks = -1 };
+	snprintf(fabric->path, sizeof(fabric->path), "%s", path);
+	fabric->directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (fabric->directory >= 0)
+		fabric->page = sv_file_map(fabric->directory, LOCK_FILE, LOCK_FILE_SIZE, &fabric->locks);
+	cause = fabric->page ? sv_file_reserve(fabric->locks, 0, LOCK_FILE_SIZE) : errno;
+	if (cause || !fabric->page) {
+		sv_fabric_close(fabric);
+		return complain(fabric, cause, error, size);
+	}
+	atomic_compare_exchange_strong(&fabric->page->identity, &none, sv_secret() | 1);
+	return 0;
+}
+
+/* In turn, so that a dead process's QP numbers stay unused for as long as can be. */
+static int take_slot(struct sv_fabric *fabric)
+{
+	uint32_t last = atomic_load(&fabric->page->last_slot);
+
+	for (unsigned i = 0; i < SV_SLOTS - 1; i++) {
+		unsigned slot = (last + i) % (SV_SLOTS - 1) + 1;
+		uint64_t byte = CLAIMS + sv_name(SV_NAME_SLOT, slot);
+		int error = set_lock(fabric, F_WRLCK, byte);
+
+		if (error == EADDRINUSE)
+			continue;
+		if (error)
+			return error;
+		if (!sv_name_holder(fabric, sv_name(SV_NAME_XRC_TARGET, slot << 16), SV_NUMBERS_PER_SLOT)) {
+			fabric->slot = slot;
+			atomic_store(&fabric->page->last_slot, slot);
+			return 0;
+		}
+		set_lock(fabric, F_UNLCK, byte);
+	}
+	return EUSERS;
+}
+
+static int map_counters(struct sv_fabric *fabric)
+{
+	size_t each = sizeof(*fabric->counters);
+	int fd, error;
+
+	fabric->counters = sv_file_map(fabric->directory, SV_COUNTERS_FILE, SV_COUNTERS_FILE_SIZE, &fd);
+	if (!fabric->counters)
+		return errno;
+	error = sv_file_reserve(fd, fabric->slot * each, each);
+	close(fd);
+	return error;
+}
+
+int sv_fabric_join(struct sv_fabric *fabric, char *error, size_t size)
+{
+	uint64_t version = sv_name(SV_NAME_VERSION, SV_FABRIC_VERSION);
+	int cause = take_slot(fabric);
+
+	if (cause == EUSERS) {
+		snprintf(error, size,
+			 "the fabric in %.400s has %u processes, which is the most; use --fabric or --private",
+			 fabric->path, SV_SLOTS - 1);
+		return ENOMEM;
+	}
+	if (cause || (cause = sv_name_share(fabric, version)))
+		return complain(fabric, cause, error, size);
+	if (sv_name_holder(fabric, sv_name(SV_NAME_VERSION, 0), SV_FABRIC_VERSION) ||
+	    sv_name_holder(fabric, version + 1, VERSIONS)) {
+		snprintf(
+			error, size,
+			"another release of softverbs is using the fabric in %.400s; let it finish, or use --fabric or "
+			"--private",
+			fabric->path);
+		return EPROTO;
+	}
+	cause = map_counters(fabric);
+	return cause ? complain(fabric, cause, error, size) : 0;
+}
+
+void sv_fabric_forget(struct sv_fabric *fabric)
+{
+	if (fabric->locks >= 0)
+		close(fabric->locks);
+	if (fabric->directory >= 0)
+		close(fabric->directory);
+	fabric->locks = fabric->directory = -1;
+	fabric->page = NULL;
+	fabric->counters = NULL;
+	fabric->slot = 0;
+}
+
+void sv_fabric_close(struct sv_fabric *fabric)
+{
+	if (fabric->page)
+		munmap(fabric->page, LOCK_FILE_SIZE);
+	if (fabric->counters)
+		munmap(fabric->counters, SV_COUNTERS_FILE_SIZE);
+	sv_fabric_forget(fabric);
+}
+
+void sv_fabric_socket_path(const struct sv_fabric *fabric, const char *name, char *path, size_t size)
+{
+	if ((size_t)snprintf(path, size, "%s/%s", fabric->path, name) >= size)
+		snprintf(path, size, "/proc/self/fd/%d/%s", fabric->directory, name);
+}

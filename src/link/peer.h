@@ -1,0 +1,58 @@
+/* One link to another process, or to this one. Shared by the files of the shared-memory link. */
+#pragma once
+
+#include "link/ring.h"
+#include "link/shm.h"
+
+/* What a process writes on the socket after its greeting. */
+enum sv_bell {
+	SV_BELL_LOOK = 'l',
+	SV_BELL_DROPPED = 'd'
+};
+
+struct sv_peer {
+	struct sv_side *mine, *theirs;  /* the same, on the link to this process; NULL until it has greeted */
+	const struct sv_public *public; /* NULL until it has greeted */
+	struct sv_shm *shm;
+	struct sv_lookout *lookout;
+	uint32_t written, room_until; /* positions in my ring */
+	uint32_t read;                /* in theirs */
+	uint32_t rung_sleep;          /* the sleep that the doorbell was last rung for */
+	uint64_t ack;                 /* kept back, in the form of a frame's field; or 0 */
+	uint32_t acks_merged;
+	uint16_t ack_serial;
+	uint8_t slot;
+	bool touched, owing, self, can_copy;
+	struct sv_peer *next_touched, *next_owing;
+
+	uint64_t last_kept_ack;
+	uint32_t hurry_at; /* how far they had read when last seen to be behind */
+	uint8_t hurry_step;
+	uint32_t full_at;
+	sv_time full_since, held_since;
+	pid_t pid; /* 0 if it cannot be seen from here */
+	struct sv_pair *pair;
+	struct sv_watch watch;
+	LIST_ENTRY(sv_peer) link;
+};
+
+static sv_always_inline bool sv_lookout_sees(const struct sv_lookout *lookout)
+{
+	return atomic_load_explicit(lookout->cell, memory_order_acquire) == lookout->stamp;
+}
+
+static inline struct sv_peer *sv_shm_peer(struct sv_shm *shm, unsigned slot)
+{
+	return sv_likely(shm->by_slot[slot] != NULL) ? shm->by_slot[slot] : sv_shm_connect(shm, slot);
+}
+
+/* Starts reading a peer whose sides are set. */
+void sv_peer_watch_ring(struct sv_peer *peer);
+/* Delivers a batch of its frames. */
+unsigned sv_peer_receive(struct sv_peer *peer);
+/* Delivers all that a peer has left, for the last time. */
+void sv_peer_receive_rest(struct sv_peer *peer);
+/* Stops listening to a peer that broke the rules. It then counts as dead. */
+void sv_peer_cut_off(struct sv_peer *peer);
+/* Wakes it if it is asleep. */
+void sv_peer_wake(struct sv_peer *peer);

@@ -1,0 +1,74 @@
+/*
+ * The memory that two processes share, and the single-producer ring in it. Each process writes only its own side.
+ *
+ * A frame takes whole cells, and begins with a stamp: its position, plus one. The reader watches the next cell for the
+ * stamp that it expects, so a small frame costs one cache line and no index is read on the way.
+ */
+#pragma once
+
+#include "base/compiler.h"
+
+#include <stdatomic.h>
+#include <sys/uio.h>
+
+#define SV_RING_CELLS 4096U
+#define SV_RING_ALIGN 128 /* processors fetch lines in pairs */
+
+struct sv_cell {
+	_Alignas(SV_CACHE_LINE) _Atomic uint32_t stamp;
+	uint8_t rest[SV_CACHE_LINE - sizeof(uint32_t)];
+};
+
+/* Announces a direct copy to the process whose memory it touches. See link/direct.c. */
+struct sv_guard {
+	_Atomic uint32_t busy; /* a new odd number for each copy; even between them */
+	_Atomic uint32_t key_index, qp_num;
+	struct {
+		_Atomic uintptr_t base;
+		_Atomic size_t length; /* the one thing that the other process writes here: it zeroes it */
+	} remote[2];                   /* laid out as struct iovec, for the kernel to read */
+};
+
+struct sv_side {
+	/* Of the ring that this side reads. */
+	_Alignas(SV_RING_ALIGN) _Atomic uint32_t consumed;
+	_Atomic uint32_t fetching; /* it is busy with a far payload, not absent */
+
+	/* An ACK that no frame carries yet, or 0. It outlives this side's process, and the other reads it only if late.
+	 */
+	_Alignas(SV_RING_ALIGN) _Atomic uint64_t kept_ack;
+
+	_Alignas(SV_RING_ALIGN) struct sv_guard guard;
+
+	_Alignas(SV_RING_ALIGN) _Atomic uint32_t invites; /* it can wait out the other side's direct copies */
+	_Atomic uint32_t can_copy;                        /* it can copy from the other side's memory */
+	_Atomic uint32_t wants_room;
+
+	_Alignas(4096) struct sv_cell cells[SV_RING_CELLS];
+};
+
+struct sv_pair {
+	struct sv_side side[2]; /* the connecting process's, and the other's */
+};
+
+static inline uint32_t sv_ring_stamp(uint32_t position)
+{
+	return position + 1;
+}
+
+static inline struct sv_cell *sv_ring_cell(struct sv_side *side, uint32_t position)
+{
+	return &side->cells[position % SV_RING_CELLS];
+}
+
+/* Publishes a frame of `cells` cells at `position`. The cell after it must be free too. */
+static sv_always_inline void sv_ring_publish(struct sv_side *side, uint32_t position, uint32_t cells)
+{
+	_Atomic uint32_t *next = &sv_ring_cell(side, position + cells)->stamp;
+
+	/* Payload from an earlier lap could pass for the next stamp. Only we write it, so looking moves no line. */
+	if (sv_unlikely(atomic_load_explicit(next, memory_order_relaxed) == sv_ring_stamp(position + cells)))
+		atomic_store_explicit(next, position + cells, memory_order_relaxed);
+	/* Pairs with the acquire in sv_lookout_sees(): whoever sees the stamp sees the whole frame. */
+	atomic_store_explicit(&sv_ring_cell(side, position)->stamp, sv_ring_stamp(position), memory_order_release);
+}
