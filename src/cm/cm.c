@@ -74,12 +74,17 @@ static struct sv_cm_conn *addressee(struct sv_cm *cm, const struct sv_cm_peer *f
 	return conn;
 }
 
+static bool expects_live_peer(const struct sv_mad *mad)
+{
+	return mad->kind == SV_MAD_REP || (mad->kind == SV_MAD_MRA && mad->subject == SV_MAD_ABOUT_OTHER);
+}
+
 /* The sender is waiting for a connection that we have forgotten, or never had. */
 static void take_stray(struct sv_cm *cm, const struct sv_cm_peer *from, const struct sv_mad *mad)
 {
 	if (mad->kind == SV_MAD_DREQ)
 		sv_cm_answer(cm, from, mad, &(struct sv_mad){ .kind = SV_MAD_DREP });
-	else if (mad->kind == SV_MAD_REP)
+	else if (expects_live_peer(mad))
 		sv_cm_refuse(cm, from, mad, SV_REJECT_INVALID_COMM_ID);
 }
 
@@ -96,7 +101,7 @@ void sv_cm_input(struct sv_cm *cm, const struct sv_cm_peer *from, const struct s
 		   end_stale_connection(cm, from, mad, now)) {
 		conn->remote_id = mad->local_id;
 		sv_cm_step(conn, SV_CM_FOUND_STALE, NULL, now);
-	} else if (mad->kind == SV_MAD_REP && conn->state == SV_CM_CLOSED) {
+	} else if (expects_live_peer(mad) && (conn->state == SV_CM_CLOSED || conn->state == SV_CM_DISCONNECTED)) {
 		take_stray(cm, from, mad);
 	} else if (mad->kind != SV_MAD_DREQ || mad->qp_num == conn->local_qp) {
 		sv_cm_step(conn, SV_CM_GOT_REQ + (mad->kind - SV_MAD_REQ), mad, now);
@@ -108,15 +113,19 @@ void sv_cm_tick(struct sv_cm *cm, sv_time now)
 	sv_timers_run(&cm->timers, now);
 }
 
+void sv_cm_peer_is_gone(struct sv_cm_conn *conn, sv_time now)
+{
+	/* The next process in its place is a stranger, whatever IDs it picks. */
+	sv_cm_unindex_request(conn);
+	sv_cm_step(conn, SV_CM_PEER_DIED, NULL, now);
+}
+
 void sv_cm_peer_died(struct sv_cm *cm, unsigned slot, sv_time now)
 {
 	for (struct sv_cm_conn *conn = cm->by_id, *next; conn; conn = next) {
 		next = conn->by_id.next;
-		if (conn->peer.slot != slot)
-			continue;
-		/* The slot's next process is a stranger, whatever IDs it picks. */
-		sv_cm_unindex_request(conn);
-		sv_cm_step(conn, SV_CM_PEER_DIED, NULL, now);
+		if (conn->peer.slot == slot)
+			sv_cm_peer_is_gone(conn, now);
 	}
 }
 

@@ -93,6 +93,7 @@ struct sv_cm_conn {
 	uint32_t local_id, remote_id;
 	uint32_t local_qp, remote_qp;
 	uint64_t transaction, service_id;
+	uint64_t remote_guid;
 	struct sv_timer timer;
 	struct sv_cm_key request_key, qp_key;
 	bool has_request_key, has_qp_key;
@@ -148,11 +149,22 @@ bool sv_cm_confirm(struct sv_cm_conn *conn, sv_time now); /* answers a REP */
 bool sv_cm_notify(struct sv_cm_conn *conn, sv_time now);  /* data has arrived, so the RTU is not needed */
 bool sv_cm_disconnect(struct sv_cm_conn *conn, sv_time now);
 
+/*
+ * Asks whether the peer still knows an established connection, with an MRA that acknowledges nothing. Any CM that does
+ * ignores it. One of ours that does not answers with a REJ, which ends the connection.
+ */
+void sv_cm_probe(struct sv_cm_conn *conn);
+/* The same message, for the caller to send. */
+void sv_cm_write_probe(const struct sv_cm_conn *conn, uint8_t bytes[SV_MAD_BYTES]);
+/* Ends the connection as the peer's kernel would have. One that was released may be freed. */
+void sv_cm_peer_is_gone(struct sv_cm_conn *conn, sv_time now);
+
 /* Gives the connection up. The CM rejects or disconnects as needed, and frees it in its own time. */
 void sv_cm_release(struct sv_cm_conn *conn, sv_time now);
 /* Frees it at once, and leaves the peer connected. */
 void sv_cm_abandon(struct sv_cm_conn *conn);
 
+bool sv_cm_is_established(struct sv_cm *cm, uint32_t local_id);
 /* Whether a message of ours is waiting for its answer, so that news is certain to come. */
 bool sv_cm_awaits_peer(const struct sv_cm_conn *conn);
 

@@ -31,7 +31,7 @@ void sv_cm_resend(struct sv_cm_conn *conn);
 /* Sends `answer` to whoever sent `question`, with no connection needed. */
 void sv_cm_answer(struct sv_cm *cm, const struct sv_cm_peer *peer, const struct sv_mad *question,
 		  struct sv_mad *answer);
-/* Answers a REQ or REP with a REJ, and a SIDR_REQ with the nearest status. */
+/* Answers with a REJ, or a SIDR_REQ with the nearest status. */
 void sv_cm_refuse(struct sv_cm *cm, const struct sv_cm_peer *peer, const struct sv_mad *question,
 		  enum sv_reject_reason reason);
 enum sv_sidr_status sv_cm_sidr_status(enum sv_reject_reason reason);

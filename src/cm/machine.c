@@ -265,6 +265,7 @@ static const struct rule {
 		[SV_CM_FOUND_STALE]   = { reject_stale,          SV_CM_ANSWERED },
 	},
 	[SV_CM_ESTABLISHED] = {
+		[SV_CM_GOT_REQ]       = { repeat,                SV_CM_ESTABLISHED }, /* notified too soon */
 		[SV_CM_GOT_REP]       = { send_rtu,              SV_CM_ESTABLISHED }, /* our RTU was lost */
 		[SV_CM_GOT_REJ]       = { report_disconnected,   SV_CM_TIMEWAIT }, /* and the peer gave up */
 		[SV_CM_GOT_DREQ]      = { take_dreq,             SV_CM_TIMEWAIT },
@@ -306,11 +307,12 @@ static const struct rule {
 	[SV_CM_ANSWERED] = {
 		[SV_CM_GOT_REQ]       = { repeat,                SV_CM_ANSWERED },
 		[SV_CM_GOT_REP]       = { repeat,                SV_CM_ANSWERED },
+		[SV_CM_GOT_MRA]       = { repeat,                SV_CM_ANSWERED },
 		[SV_CM_GOT_RTU]       = { repeat,                SV_CM_ANSWERED },
 		[SV_CM_GOT_SIDR_REQ]  = { repeat,                SV_CM_ANSWERED },
 		[SV_CM_GOT_DREQ]      = { send_drep,             SV_CM_ANSWERED },
 		[SV_CM_DO_DISCONNECT] = { nothing,               SV_CM_ANSWERED },
-		[SV_CM_EXPIRED]       = { nothing,               SV_CM_CLOSED },
+		[SV_CM_EXPIRED]       = { nothing,               SV_CM_ANSWERED },
 	},
 	[SV_CM_CLOSED] = {
 		[SV_CM_GOT_DREQ]      = { send_drep,             SV_CM_CLOSED },
@@ -421,7 +423,9 @@ static enum sv_cm_cause cause_of(enum sv_cm_input input)
 /* Over a lossless link no repeat can follow a DREQ or DREP, so memory need not grow with the rate of connections. */
 static bool is_finished(const struct sv_cm_conn *conn)
 {
-	return states[conn->state].waiting == FOR_RELEASE || (conn->state == SV_CM_TIMEWAIT && conn->peer.lossless);
+	if (states[conn->state].waiting == FOR_STRAYS)
+		return !conn->timer.armed || (conn->state == SV_CM_TIMEWAIT && conn->peer.lossless);
+	return states[conn->state].waiting == FOR_RELEASE;
 }
 
 bool sv_cm_step(struct sv_cm_conn *conn, enum sv_cm_input input, const struct sv_mad *mad, sv_time now)

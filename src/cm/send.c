@@ -30,6 +30,21 @@ void sv_cm_resend(struct sv_cm_conn *conn)
 	conn->cm->ops->send(conn->cm, &conn->peer, conn->last_sent);
 }
 
+void sv_cm_write_probe(const struct sv_cm_conn *conn, uint8_t bytes[SV_MAD_BYTES])
+{
+	encode_for(conn, &(struct sv_mad){ .kind = SV_MAD_MRA, .subject = SV_MAD_ABOUT_OTHER }, bytes);
+}
+
+void sv_cm_probe(struct sv_cm_conn *conn)
+{
+	uint8_t bytes[SV_MAD_BYTES];
+
+	if (conn->state != SV_CM_ESTABLISHED)
+		return;
+	sv_cm_write_probe(conn, bytes);
+	conn->cm->ops->send(conn->cm, &conn->peer, bytes);
+}
+
 void sv_cm_answer(struct sv_cm *cm, const struct sv_cm_peer *peer, const struct sv_mad *question, struct sv_mad *answer)
 {
 	uint8_t bytes[SV_MAD_BYTES];
@@ -52,7 +67,9 @@ void sv_cm_refuse(struct sv_cm *cm, const struct sv_cm_peer *peer, const struct 
 {
 	struct sv_mad refusal = {
 		.kind = SV_MAD_REJ,
-		.subject = question->kind == SV_MAD_REP ? SV_MAD_ABOUT_REP : SV_MAD_ABOUT_REQ,
+		.subject = question->kind == SV_MAD_REQ   ? SV_MAD_ABOUT_REQ
+			   : question->kind == SV_MAD_REP ? SV_MAD_ABOUT_REP
+							  : SV_MAD_ABOUT_OTHER,
 		.reason = (uint16_t)reason,
 	};
 

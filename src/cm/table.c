@@ -28,6 +28,13 @@ static struct sv_cm_conn *with_id(struct sv_cm *cm, uint32_t local_id)
 	return conn;
 }
 
+bool sv_cm_is_established(struct sv_cm *cm, uint32_t local_id)
+{
+	const struct sv_cm_conn *conn = with_id(cm, local_id);
+
+	return conn && conn->state == SV_CM_ESTABLISHED;
+}
+
 struct sv_cm_conn *sv_cm_conn_new(struct sv_cm *cm, const struct sv_cm_peer *peer)
 {
 	struct sv_cm_conn *conn = HASH_CNT(by_id, cm->by_id) < MAX_CONNECTIONS ? calloc(1, sizeof(*conn)) : NULL;
@@ -102,6 +109,7 @@ bool sv_cm_index_request(struct sv_cm_conn *conn)
 
 void sv_cm_index_qp(struct sv_cm_conn *conn, uint64_t guid)
 {
+	conn->remote_guid = guid;
 	/* Programs that only exchange private data name no QP. */
 	if (!conn->remote_qp)
 		return;
