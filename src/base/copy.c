@@ -81,13 +81,20 @@ static _Thread_local sigjmp_buf *volatile recovery __attribute__((tls_model("ini
 		return true;                                                                                           \
 	} while (0)
 
+/* The tail has a constant size, and so is one store: a memcpy of any other length may store its end first. */
 static void copy_in_order(char *to, const char *from, size_t length)
 {
-	size_t body = length > 8 ? length - 8 : 0;
+	size_t tail = length >= 8 ? 8 : length >= 4 ? 4 : length != 0, body = length - tail;
 
-	memcpy(to, from, body);
+	if (body)
+		memcpy(to, from, body);
 	atomic_thread_fence(memory_order_release);
-	memcpy(to + body, from + body, length - body);
+	if (tail == 8)
+		memcpy(to + body, from + body, 8);
+	else if (tail == 4)
+		memcpy(to + body, from + body, 4);
+	else if (tail)
+		to[body] = from[body];
 }
 
 bool sv_copy(void *to, const void *from, size_t length)
