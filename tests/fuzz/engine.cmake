@@ -1,0 +1,1 @@
+sv_fuzz_target(engine SOURCES engine.c LIBRARIES sim_world)

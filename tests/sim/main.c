@@ -1,0 +1,90 @@
+/* sim_engine [--seeds COUNT] [--first SEED] [--verbose]: runs every scenario over both links for each seed. */
+#include "sim/scenarios.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MOST_TURNS 20000000
+#define MOST_IDLE_TURNS 20000
+
+static const struct {
+	const char *name;
+	void (*run)(struct sim *sim);
+} scenarios[] = {
+	{ "reliable", sim_reliable },
+	{ "mistaken", sim_mistaken },
+	{ "unreliable", sim_unreliable },
+	{ "tagged", sim_tagged },
+};
+
+/* Faults that the engine must have met, or the run proved little. */
+static const struct {
+	const char *name;
+	enum sv_counter counter;
+} tallies[] = {
+	{ "packets", SV_COUNT_TX_PACKETS },
+	{ "retries", SV_COUNT_RETRIES },
+	{ "RNR NAKs", SV_COUNT_RNR_RECEIVED },
+	{ "duplicates", SV_COUNT_DUPLICATES },
+	{ "out of sequence", SV_COUNT_OUT_OF_SEQUENCE },
+	{ "errors", SV_COUNT_ERRORS },
+};
+
+void sim_drive(struct sim *sim, bool (*act)(struct sim *sim, void *program), void *program)
+{
+	unsigned eagerness = 2 + sim_below(sim, 90), idle_turns = 0;
+
+	for (unsigned turns = 0; !sim_chance(sim, eagerness) || !act(sim, program); turns++) {
+		idle_turns = sim_step(sim) ? 0 : idle_turns + 1;
+		sim_check(idle_turns < MOST_IDLE_TURNS && turns < MOST_TURNS);
+	}
+	sim_run_until_idle(sim);
+}
+
+static void run_seed(uint64_t seed, uint64_t *totals)
+{
+	for (size_t i = 0; i < 2 * SV_COUNT(scenarios); i++) {
+		struct sim *sim = sim_create(seed, i % 2);
+
+		if (sim_verbose)
+			fprintf(stderr, "== %s, %s\n", scenarios[i / 2].name, i % 2 ? "wire" : "shared memory");
+		sim->random.state += i;
+		sim_link_choose_faults(sim);
+		scenarios[i / 2].run(sim);
+		for (size_t t = 0; t < 2 * SV_COUNT(tallies); t++)
+			totals[t / 2] += sv_counter_read(&sim->nodes[t % 2].counters, tallies[t / 2].counter);
+		sim_destroy(sim);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "seeds", required_argument, NULL, 's' },
+		{ "first", required_argument, NULL, 'f' },
+		{ "verbose", no_argument, NULL, 'v' },
+		{ 0 },
+	};
+	uint64_t first = 1, count = 1, totals[SV_COUNT(tallies)] = { 0 };
+	int status = 0;
+
+	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+		if (option == '?')
+			return 2;
+		if (option == 'v')
+			sim_verbose = true;
+		else
+			*(option == 's' ? &count : &first) = strtoull(optarg, NULL, 0);
+	}
+	for (uint64_t seed = first; seed < first + count; seed++)
+		run_seed(seed, totals);
+	printf("%" PRIu64 " seeds passed", count);
+	for (size_t t = 0; t < SV_COUNT(tallies); t++) {
+		printf(", %" PRIu64 " %s", totals[t], tallies[t].name);
+		status |= !totals[t] && count >= 100;
+	}
+	printf("\n");
+	return status;
+}
