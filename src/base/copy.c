@@ -82,7 +82,7 @@ static _Thread_local sigjmp_buf *volatile recovery __attribute__((tls_model("ini
 	} while (0)
 
 /* The tail has a constant size, and so is one store: a memcpy of any other length may store its end first. */
-static void copy_in_order(char *to, const char *from, size_t length)
+static sv_noinline void copy_in_order(char *to, const char *from, size_t length)
 {
 	size_t tail = length >= 8 ? 8 : length >= 4 ? 4 : length != 0, body = length - tail;
 
