@@ -34,6 +34,8 @@ __asm__(".pushsection .text\n.cfi_startproc\n"
 	"0:" SUCCEED
 	"3: lea -16(%rdi,%rdx), %r8\nmovups -16(%rsi,%rdx), %xmm4\n"	/* the last 16 bytes go last */
 	"cmp $2048, %rdx\njb 5f\n"
+	/* On AMD, `rep movsb` is twenty times slower when the destination is just ahead of the source within a page. */
+	"lea -1(%rdi), %rax\nsub %rsi, %rax\ntest $0xfe0, %eax\njz 5f\n"
 	"lea -1(%rdx), %rcx\nand $-16, %rcx\nrep movsb\n"
 	"movups %xmm4, (%r8)\n" SUCCEED
 	"4: movups (%rsi), %xmm0\nmovups 16(%rsi), %xmm1\nmovups 32(%rsi), %xmm2\nmovups 48(%rsi), %xmm3\n"
