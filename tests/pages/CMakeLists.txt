@@ -1,3 +1,4 @@
 # --map-memory: the moving of pages, with each hazard that it has.
 sv_unit_test(pages_mover SOURCES mover_test.c LIBRARIES sv_os)
 sv_unit_test(pages_mappings SOURCES mappings_test.c LIBRARIES sv_os)
+sv_unit_test(pages_restartable SOURCES restartable_test.c LIBRARIES sv_os)
