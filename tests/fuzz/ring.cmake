@@ -1,0 +1,1 @@
+sv_fuzz_target(ring SOURCES ring.c LIBRARIES sv_link sim_world)
