@@ -156,6 +156,12 @@ struct sv_qp {
 	union {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
+		struct { /* the end of `ex` in the newest headers, so that one build serves programs made with any */
+			char older[offsetof(struct ibv_qp_ex, wr_abort) + sizeof(void *)];
+			void (*wr_atomic_write)(struct ibv_qp_ex *, uint32_t rkey, uint64_t address, const void *value);
+			void (*wr_flush)(struct ibv_qp_ex *, uint32_t rkey, uint64_t address, size_t length,
+					 uint8_t type, uint8_t level);
+		} newer;
 	};
 	struct sv_adapter *adapter;
 	struct sv_device *device;

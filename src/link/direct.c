@@ -3,7 +3,7 @@
  *
  * The copier writes the remote iovec into its guard, marks the guard busy, fences, and checks that the records are
  * still as it found them. The owner withdraws a record, fences, and looks at each guard: so one of the two sees the
- * other. An owner that finds a busy guard zeroes the iovec's lengths, after which a system call that has not begun
+ * other. An owner that finds a busy guard points the iovec at address 0, after which a system call that has not begun
  * copies nothing, and waits only for one that has.
  */
 #include "link/direct.h"
@@ -161,9 +161,7 @@ static void wait_out(struct sv_peer *peer, uint32_t busy)
 	struct sv_guard *guard = &peer->theirs->guard;
 	sv_time start;
 
-	/* The end first: with only the front zeroed, the kernel would copy the payload's front to the end's place. */
-	atomic_store(&guard->remote[1].length, 0);
-	atomic_store(&guard->remote[0].length, 0);
+	atomic_store(&guard->remote[0].base, 0);
 	for (unsigned spins = 0; spins < QUICK_SPINS && !has_moved_on(guard, busy); spins++)
 		sv_cpu_relax();
 	/* A thread inside the system call is runnable or in a page fault. Any other has yet to read the iovec. */

@@ -24,9 +24,9 @@ struct sv_guard {
 	_Atomic uint32_t busy; /* a new odd number for each copy; even between them */
 	_Atomic uint32_t key_index, qp_num;
 	struct {
-		_Atomic uintptr_t base;
-		_Atomic size_t length; /* the one thing that the other process writes here: it zeroes it */
-	} remote[2];                   /* laid out as struct iovec, for the kernel to read */
+		_Atomic uintptr_t base; /* the one thing that the other process writes here: it zeroes the first */
+		_Atomic size_t length;
+	} remote[2]; /* laid out as struct iovec, for the kernel to read */
 };
 
 struct sv_side {

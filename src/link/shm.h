@@ -60,6 +60,10 @@ void sv_shm_listen_again(struct sv_shm *shm);
 
 /* `path` goes with a datagram or a packet from the wire, and is NULL otherwise. */
 enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const struct sv_path *path, uint8_t device);
+/* Whether sv_shm_send() is sure to take a packet with this much payload. */
+bool sv_shm_has_room(struct sv_peer *peer, uint32_t length);
+/* Whether the peer has taken all that it was sent. */
+bool sv_shm_is_caught_up(const struct sv_peer *peer);
 /* Tells a peer that packets were dropped, when a note did not fit. */
 void sv_shm_report_drops(struct sv_peer *peer);
 /* Whether a peer's ring has been full for so long that datagrams should be dropped rather than wait. */

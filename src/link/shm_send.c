@@ -188,6 +188,16 @@ enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const s
 	return SV_SENT;
 }
 
+bool sv_shm_has_room(struct sv_peer *peer, uint32_t length)
+{
+	return reserve(peer, sv_frame_cells(sv_frame_header_bytes(UINT32_MAX, UINT8_MAX, length) + length)) != NULL;
+}
+
+bool sv_shm_is_caught_up(const struct sv_peer *peer)
+{
+	return consumed_by(peer) == peer->written;
+}
+
 void sv_shm_report_drops(struct sv_peer *peer)
 {
 	if (peer->self)

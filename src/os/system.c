@@ -77,6 +77,11 @@ uint64_t sv_eventfd_take(int fd)
 	return count;
 }
 
+void sv_close(int fd)
+{
+	syscall(SYS_close, fd);
+}
+
 void sv_send_byte(int socket, char byte)
 {
 	syscall(SYS_sendto, socket, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
@@ -108,7 +113,7 @@ void *sv_shared_create(const char *name, size_t size, bool read_only, int *fd)
 		return mapping;
 	}
 	error = errno;
-	syscall(SYS_close, *fd);
+	sv_close(*fd);
 	*fd = -1;
 	errno = error;
 	return NULL;
@@ -143,7 +148,7 @@ void *sv_file_map(int directory, const char *name, size_t size, int *fd)
 	if (!ftruncate(*fd, (off_t)size) && (mapping = map(*fd, size, true)))
 		return mapping;
 	error = errno;
-	syscall(SYS_close, *fd);
+	sv_close(*fd);
 	*fd = -1;
 	errno = error;
 	return NULL;

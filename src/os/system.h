@@ -21,6 +21,8 @@ void sv_eventfd_post(int fd);
 /* Empties an eventfd without waiting, whatever its O_NONBLOCK says. Returns what it held. */
 uint64_t sv_eventfd_take(int fd);
 
+void sv_close(int fd);
+
 /* Sends one byte on a socket, without waiting or SIGPIPE. */
 void sv_send_byte(int socket, char byte);
 

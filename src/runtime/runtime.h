@@ -8,6 +8,7 @@
 
 #include "base/settings.h"
 #include "core/adapter.h"
+#include "diag/fault_spec.h"
 #include "link/fabric.h"
 #include "link/public.h"
 #include "link/shm.h"
@@ -15,12 +16,37 @@
 #include "os/poller.h"
 #include "packet/pkt.h"
 
+/* What the progress thread is doing. See runtime/progress.c. */
+enum sv_thread_state {
+	SV_THREAD_RUNNING,
+	SV_THREAD_STANDING_BACK,
+	SV_THREAD_ASLEEP
+};
+
+struct sv_progress {
+	uint8_t state;
+	uint32_t waiters;           /* threads of the program that spin for an event */
+	uint32_t effort;            /* of the program's polling, since `effort_since` */
+	uint32_t streak, yield_at;  /* polls in a row that found nothing */
+	_Atomic uint32_t misses;    /* polls that found the lock taken */
+	_Atomic sv_time polling_at; /* when the program was last seen to poll briskly, or 0 */
+	sv_time effort_since;
+	sv_time wake_at;         /* of the thread, if it is asleep */
+	sv_time one_sided_until; /* the wire brings requests that the program will not poll for */
+	bool one_sided, started;
+	unsigned leaving; /* threads that were told to end, and are not yet joined */
+	pthread_t thread;
+	struct sv_watch alarm;
+};
+
 struct sv_runtime {
 	struct sv_lock lock;
-	bool running;	   /* a member of the fabric */
-	bool tapped;	   /* packets pass through runtime/tap.h */
-	bool wired;	   /* the UDP link is open */
+	bool running;      /* a member of the fabric */
+	bool tapped;       /* packets pass through runtime/tap.h */
+	bool wired;        /* the UDP link is open */
 	bool traffic_seen; /* or nobody asked to be told */
+	bool active;       /* peers can reach it */
+	struct sv_progress progress;
 	struct sv_shm shm;
 	struct sv_adapter adapter; /* its `timers` serve the whole runtime, and its `why` every failure */
 	struct sv_fabric fabric;
@@ -28,7 +54,8 @@ struct sv_runtime {
 	int public_fd;
 	struct sv_poller poller;
 	struct sv_settings settings;
-	bool configured;
+	struct sv_faults faults;
+	LIST_HEAD(, sv_open_context) contexts;
 	unsigned users; /* open contexts, and whatever else called sv_runtime_hold() */
 	int cancel_state;
 	struct sv_device devices[SV_MAX_DEVICES]; /* the first settings.devices of them */
@@ -43,7 +70,8 @@ extern struct sv_runtime sv_rt __attribute__((visibility("hidden")));
 void sv_enter(void);
 void sv_leave(void);
 
-/* Reads the settings and names the devices, once. These three return an errno, with the facts in adapter.why. */
+/* Reads the settings and names the devices, unless it is running. These three return an errno, with the facts in
+ * adapter.why. */
 int sv_runtime_configure(void);
 /* Counts a user, and joins the fabric if this process has not. */
 int sv_runtime_hold(void);
