@@ -1,0 +1,74 @@
+/* Address handles and multicast attachments. */
+#include "runtime/groups.h"
+#include "runtime/progress.h"
+#include "verbs/call.h"
+
+SV_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct sv_ah *ah = NULL;
+	int error = sv_call_begin(__func__);
+
+	if (!error)
+		error = sv_ah_create(pd, attr, &ah);
+	return sv_call_end_with(__func__, error, ah);
+}
+
+SV_EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
+{
+	int error = sv_call_begin(__func__);
+
+	if (!error)
+		sv_ah_destroy(sv_ah_of(ah));
+	return sv_call_end(__func__, error);
+}
+
+static int reverse(struct ibv_context *context, uint8_t port, const struct ibv_wc *wc, const struct ibv_grh *grh,
+		   struct ibv_ah_attr *attr)
+{
+	int error = sv_check_port(&sv_rt.adapter, "port_num", port);
+
+	return error ? error : sv_grh_reverse(sv_context_of(context)->device, wc, grh, attr);
+}
+
+SV_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc, struct ibv_grh *grh,
+				  struct ibv_ah_attr *ah_attr)
+{
+	int error = sv_call_begin(__func__);
+
+	return sv_call_end(__func__, error ? error : reverse(context, port_num, wc, grh, ah_attr)) ? -1 : 0;
+}
+
+SV_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh,
+					       uint8_t port_num)
+{
+	struct ibv_ah_attr attr;
+	struct sv_ah *ah = NULL;
+	int error = sv_call_begin(__func__);
+
+	if (!error && !(error = reverse(pd->context, port_num, wc, grh, &attr)))
+		error = sv_ah_create(pd, &attr, &ah);
+	return sv_call_end_with(__func__, error, ah);
+}
+
+/* The host's IP stack finds neighbours; the device never sees a MAC address. */
+SV_EXPORT int ibv_resolve_eth_l2_from_gid(sv_unused struct ibv_context *context, sv_unused struct ibv_ah_attr *attr,
+					  sv_unused uint8_t eth_mac[ETHERNET_LL_SIZE], sv_unused uint16_t *vid)
+{
+	errno = EOPNOTSUPP;
+	return -EOPNOTSUPP;
+}
+
+SV_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	int error = sv_call_begin(__func__);
+
+	return sv_call_end(__func__, error ? error : sv_group_attach(sv_qp_of(qp), gid->raw, lid));
+}
+
+SV_EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, sv_unused uint16_t lid)
+{
+	int error = sv_call_begin(__func__);
+
+	sv_progress_catch_up();
+	return sv_call_end(__func__, error ? error : sv_group_detach(sv_qp_of(qp), gid->raw));
+}

@@ -1,0 +1,187 @@
+/* Listing, opening and closing devices. */
+#include "diag/call_faults.h"
+#include "runtime/events.h"
+#include "runtime/port.h"
+#include "runtime/progress.h"
+#include "runtime/xrc.h"
+#include "verbs/call.h"
+#include "verbs/ops.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Programs spread CQs over vectors, and some assume one for each processor. They all behave alike. */
+enum {
+	COMPLETION_VECTORS = 64
+};
+
+SV_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+	struct ibv_device **list = NULL;
+	int error;
+
+	sv_enter();
+	error = sv_runtime_configure(); /* which arms the faults */
+	if (!error) {
+		sv_rt.adapter.why.text[0] = 0;
+		error = sv_call_fault(__func__);
+	}
+	if (!error && !(list = calloc(sv_rt.settings.devices + 1, sizeof(struct ibv_device *))))
+		error = sv_refuse(&sv_rt.adapter.why, SV_NO_MEMORY, "cannot allocate the list");
+	for (unsigned i = 0; list && i < sv_rt.settings.devices; i++)
+		list[i] = &sv_rt.devices[i].ibv;
+	if (num_devices)
+		*num_devices = list ? (int)sv_rt.settings.devices : 0;
+	return sv_call_end_with(__func__, error, list);
+}
+
+SV_EXPORT void ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+SV_EXPORT const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+SV_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	return htobe64(((struct sv_device *)device)->guid);
+}
+
+/* The kernel has no index for it. UCX would otherwise ask netlink about it. */
+SV_EXPORT int ibv_get_device_index(sv_unused struct ibv_device *device)
+{
+	return -1;
+}
+
+static int create_context(struct sv_device *device, struct sv_open_context **made)
+{
+	struct sv_open_context *context = calloc(1, sizeof(*context));
+	struct verbs_context *verbs;
+	int error;
+
+	if (!context)
+		return sv_refuse(&sv_rt.adapter.why, SV_NO_MEMORY, "cannot allocate the context");
+	verbs = &context->core.verbs;
+	/* Programs duplicate and inspect cmd_fd, so it is a real descriptor, though it takes no commands. */
+	verbs->context.cmd_fd = open("/", O_PATH | O_CLOEXEC);
+	error = verbs->context.cmd_fd < 0 ? errno : sv_signal_fd_open(&context->signal);
+	if (error) {
+		if (verbs->context.cmd_fd >= 0)
+			close(verbs->context.cmd_fd);
+		free(context);
+		sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "cannot make the context's descriptors: %s", strerror(error));
+		return error;
+	}
+	STAILQ_INIT(&context->events);
+	context->core.device = device;
+	verbs->sz = sizeof(*verbs);
+	verbs->context.device = &device->ibv;
+	verbs->context.async_fd = context->signal.fd;
+	verbs->context.num_comp_vectors = COMPLETION_VECTORS;
+	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+	sv_device_ops(verbs);
+	sv_port_ops(verbs);
+	sv_pd_ops(verbs);
+	sv_mr_ops(verbs);
+	sv_cq_ops(verbs);
+	sv_poll_ops(verbs);
+	sv_srq_ops(verbs);
+	sv_qp_ops(verbs);
+	sv_post_ops(verbs);
+	LIST_INSERT_HEAD(&sv_rt.contexts, context, link);
+	*made = context;
+	return 0;
+}
+
+SV_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct sv_open_context *context = NULL;
+	int error = sv_call_begin(__func__);
+	bool held = false;
+
+	if (!error && (uintptr_t)device - (uintptr_t)sv_rt.devices >= sizeof(sv_rt.devices))
+		error = sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "the device is not from ibv_get_device_list");
+	if (!error && !(error = sv_runtime_hold())) {
+		held = true;
+		sv_ports_refresh();
+		error = create_context((struct sv_device *)device, &context);
+	}
+	if (!sv_call_end(__func__, error) && context)
+		return &context->core.verbs.context;
+	if (held)
+		sv_runtime_release();
+	errno = error;
+	return NULL;
+}
+
+static void end_object(enum sv_kind kind, struct sv_object *object)
+{
+#define OWNER(type) sv_container_of(object, struct type, object)
+	if (kind == SV_KIND_QP)
+		sv_verbs_end_qp(OWNER(sv_qp));
+	else if (kind == SV_KIND_SRQ)
+		sv_verbs_end_srq(OWNER(sv_srq));
+	else if (kind == SV_KIND_MW)
+		sv_mw_destroy(OWNER(sv_mw));
+	else if (kind == SV_KIND_MR)
+		sv_mr_destroy(OWNER(sv_mr));
+	else if (kind == SV_KIND_AH)
+		sv_ah_destroy(OWNER(sv_ah));
+	else if (kind == SV_KIND_CQ)
+		sv_verbs_end_cq(OWNER(sv_cq));
+	else if (kind == SV_KIND_XRCD)
+		sv_xrcd_close(OWNER(sv_xrcd));
+	else if (kind == SV_KIND_DM)
+		sv_dm_destroy(OWNER(sv_dm));
+	else if (kind == SV_KIND_PD)
+		sv_pd_destroy(OWNER(sv_pd));
+	else
+		sv_td_destroy(OWNER(sv_td));
+#undef OWNER
+}
+
+/* As in the kernel, whatever is left goes with the context. */
+SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
+{
+	struct sv_open_context *context = sv_open_context_of(ibv);
+	int error = sv_call_begin(__func__);
+
+	if (error)
+		return sv_call_end(__func__, error), -1;
+	sv_progress_catch_up();
+	for (enum sv_kind kind = 0; kind < SV_KINDS; kind++) {
+		for (struct sv_object *object = LIST_FIRST(&context->core.objects[kind]), *next; object;
+		     object = next) {
+			next = LIST_NEXT(object, link);
+			end_object(kind, object);
+		}
+	}
+	sv_async_events_withdraw(ibv, NULL);
+	LIST_REMOVE(context, link);
+	sv_signal_fd_close(&context->signal);
+	close(ibv->cmd_fd);
+	free(context);
+	sv_call_end(__func__, 0);
+	sv_runtime_release();
+	return 0;
+}
+
+SV_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	int error = sv_call_begin(__func__);
+
+	if (!error)
+		error = sv_async_event_take(sv_open_context_of(context), event);
+	sv_rt.adapter.why.text[0] = 0;
+	return sv_call_end(__func__, error) ? -1 : 0;
+}
+
+SV_EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	sv_async_event_acknowledge(event);
+}

@@ -1,0 +1,155 @@
+/* Completion queues and their channels, apart from polling. */
+#include "diag/call_faults.h"
+#include "runtime/events.h"
+#include "runtime/progress.h"
+#include "verbs/call.h"
+#include "verbs/ops.h"
+
+#include <stdlib.h>
+
+SV_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+	int error = sv_call_begin(__func__);
+	struct sv_channel *channel = error ? NULL : calloc(1, sizeof(*channel));
+
+	if (channel && !(error = sv_signal_fd_open(&channel->signal))) {
+		channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->signal.fd };
+		TAILQ_INIT(&channel->cqs);
+	} else if (channel || !error) {
+		error = error ? error : ENOMEM;
+		sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "cannot make the channel: %s", strerror(error));
+		free(channel);
+		channel = NULL;
+	}
+	return sv_call_end_with(__func__, error, channel);
+}
+
+SV_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
+{
+	int error = sv_call_begin(__func__);
+
+	if (!error)
+		error = sv_object_check_unused(channel->context,
+					       &(struct sv_object){ .users = (uint32_t)channel->refcnt }, channel,
+					       "the channel with fd", (uint32_t)channel->fd);
+	if (!error) {
+		sv_signal_fd_close(&sv_channel_of(channel)->signal);
+		free(channel);
+	}
+	return sv_call_end(__func__, error);
+}
+
+static struct sv_cq *create(const char *verb, struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+			    bool extended)
+{
+	struct sv_cq *cq = NULL;
+	int error = sv_call_begin(verb);
+
+	if (!error && !(error = sv_cq_create(context, attr, extended, &cq))) {
+		if (attr->channel)
+			attr->channel->refcnt++;
+		if (extended)
+			sv_poll_install(cq);
+	}
+	return sv_call_end_with(verb, error, cq);
+}
+
+SV_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+				       struct ibv_comp_channel *channel, int comp_vector)
+{
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = (uint32_t)cqe, .cq_context = cq_context, .channel = channel, .comp_vector = (uint32_t)comp_vector
+	};
+
+	return (struct ibv_cq *)create(__func__, context, &attr, false);
+}
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	return (struct ibv_cq_ex *)create("ibv_create_cq_ex", context, attr, true);
+}
+
+SV_EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
+{
+	struct sv_cq *cq = sv_cq_of(ibv);
+	int error;
+
+	sv_lock(&cq->lock);
+	error = sv_call_begin(__func__);
+	if (!error)
+		error = sv_rt.adapter.limits.resize_cq ? sv_cq_resize(cq, cqe) : EOPNOTSUPP;
+	sv_unlock(&cq->lock);
+	return sv_call_end(__func__, error);
+}
+
+static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+	static const char verb[] = "ibv_modify_cq";
+	int error = sv_call_begin(verb);
+
+	return sv_call_end(verb, error ? error : sv_cq_moderate(sv_cq_of(cq), attr));
+}
+
+void sv_verbs_end_cq(struct sv_cq *cq)
+{
+	sv_async_events_withdraw(cq->ibv.context, cq);
+	sv_completion_events_withdraw(cq);
+	if (cq->ibv.channel)
+		cq->ibv.channel->refcnt--;
+	sv_cq_destroy(cq);
+}
+
+SV_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
+{
+	struct sv_cq *cq = sv_cq_of(ibv);
+	int error = sv_call_begin(__func__);
+
+	if (!error && (error = sv_object_check_unused(ibv->context, &cq->object, cq, "CQ", ibv->handle)))
+		sv_why_add(&sv_rt.adapter.why, "; it has %u entries", cq->depth);
+	if (!error) {
+		sv_completion_events_withdraw(cq);
+		sv_cq_await_acknowledgements(cq);
+		sv_verbs_end_cq(cq);
+	}
+	return sv_call_end(__func__, error);
+}
+
+static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
+{
+	struct sv_cq *cq = sv_cq_of(ibv);
+	int error = sv_call_fault("ibv_req_notify_cq");
+
+	if (error)
+		return error;
+	sv_lock(&sv_rt.lock);
+	if (cq->armed != SV_ARMED_ALL)
+		cq->armed = solicited_only ? SV_ARMED_SOLICITED : SV_ARMED_ALL;
+	sv_progress_expect_sleep();
+	sv_unlock(&sv_rt.lock);
+	return 0;
+}
+
+SV_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+	struct sv_cq *taken = NULL;
+	int error = sv_call_begin(__func__);
+
+	if (!error && !(error = sv_completion_event_take(sv_channel_of(channel), &taken))) {
+		*cq = &taken->ibv;
+		*cq_context = taken->ibv.cq_context;
+	}
+	sv_rt.adapter.why.text[0] = 0;
+	return sv_call_end(__func__, error) ? -1 : 0;
+}
+
+SV_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned nevents)
+{
+	sv_completion_events_acknowledge(cq, nevents);
+}
+
+void sv_cq_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.req_notify_cq = req_notify_cq;
+	verbs->create_cq_ex = sv_rt.adapter.limits.extended_cq ? create_cq_ex : NULL;
+	verbs->modify_cq = modify_cq;
+}

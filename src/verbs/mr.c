@@ -1,0 +1,256 @@
+/* Regions, windows and device memory. Nothing is pinned, so every region behaves as an on-demand one does. */
+#include "os/recovery.h"
+#include "verbs/call.h"
+#include "verbs/ops.h"
+
+#include <inttypes.h>
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+/* Leaves the lock meanwhile, since faulting pages in can take long. */
+static int check_mapped(const struct sv_region *region)
+{
+	bool write = region->access & IBV_ACCESS_LOCAL_WRITE;
+	enum sv_memory memory;
+	uint64_t where;
+
+	sv_recovery_install();
+	if ((region->access & IBV_ACCESS_ON_DEMAND) || region->dm || region->null)
+		return 0;
+	sv_leave();
+	memory = sv_memory_check(region->address, region->length, write, &where);
+	sv_enter();
+	if (memory == SV_MEMORY_USABLE)
+		return 0;
+	return sv_refuse(&sv_rt.adapter.why, SV_UNMAPPED,
+			 "of %" PRIu64 " bytes at %#" PRIxPTR ", those from %#" PRIx64 " are %s", region->length,
+			 (uintptr_t)region->address, where,
+			 memory == SV_MEMORY_UNMAPPED ? "not mapped"
+			 : write                      ? "read-only, and access has IBV_ACCESS_LOCAL_WRITE"
+						      : "not readable");
+}
+
+static int check(struct sv_region *region)
+{
+	int error = sv_region_check(&sv_rt.adapter, region);
+
+	return error ? error : check_mapped(region);
+}
+
+static int check_in_dm(const struct sv_region *region)
+{
+	uint64_t offset = (uintptr_t)region->address - (uintptr_t)region->dm->memory;
+
+	if (!(region->access & IBV_ACCESS_ZERO_BASED))
+		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "access lacks IBV_ACCESS_ZERO_BASED");
+	if (offset > region->dm->length || region->length > region->dm->length - offset)
+		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT,
+				 "%" PRIu64 " bytes at offset %" PRIu64 " leave the device memory, which has %zu",
+				 region->length, offset, region->dm->length);
+	return 0;
+}
+
+static struct ibv_mr *enrol(const char *verb, struct ibv_pd *pd, struct sv_region region)
+{
+	struct sv_mr *mr = NULL;
+	int error = sv_call_begin(verb);
+
+	if (!error && region.dm)
+		error = check_in_dm(&region);
+	if (!error && !(error = check(&region)))
+		error = sv_mr_create(pd, &region, &mr);
+	return sv_call_end_with(verb, error, mr);
+}
+
+SV_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access)
+{
+	/* The header's ibv_reg_mr often ends up here, and the program's name for the call is the one to use. */
+	return enrol(iova == (uintptr_t)addr ? "ibv_reg_mr" : "ibv_reg_mr_iova", pd,
+		     (struct sv_region){ .address = addr, .length = length, .iova = iova, .access = access });
+}
+
+SV_EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, iova, (unsigned)access);
+}
+
+SV_EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
+}
+
+static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
+{
+	return enrol("ibv_alloc_null_mr", pd,
+		     (struct sv_region){ .length = SIZE_MAX, .access = IBV_ACCESS_LOCAL_WRITE, .null = true });
+}
+
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t offset, size_t length, unsigned access)
+{
+	struct sv_dm *dm = (struct sv_dm *)ibv;
+
+	return enrol("ibv_reg_dm_mr", pd,
+		     (struct sv_region){ .address = (void *)((uintptr_t)dm->memory + offset),
+					 .length = length,
+					 .access = access,
+					 .dm = dm });
+}
+
+/* Fills in the changed region. A refusal here leaves the old one as it was. */
+static int plan_change(struct sv_mr *mr, int flags, struct ibv_pd *pd, const struct sv_region *asked,
+		       struct sv_region *region)
+{
+	struct sv_adapter *adapter = &sv_rt.adapter;
+	int error;
+
+	if (!adapter->limits.rereg_mr)
+		return sv_refuse(&adapter->why, SV_UNSUPPORTED, "the device cannot change a region");
+	if ((error = sv_object_check_own(adapter, &mr->object, "MR")) ||
+	    (error = sv_check_mask(adapter, SV_BAD_ARGUMENT, "flags", (unsigned)flags, IBV_REREG_MR_FLAGS_SUPPORTED)))
+		return error;
+	*region = sv_mr_region(mr);
+	if (!flags || region->dm || region->null)
+		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+				 "flags is 0, or the region is not of the host's memory");
+	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && (!asked->length || !asked->address))
+		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+				 "IBV_REREG_MR_CHANGE_TRANSLATION needs addr and length");
+	if (asked->access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
+		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "access is given without IBV_REREG_MR_CHANGE_ACCESS");
+	if ((flags & IBV_REREG_MR_CHANGE_PD) && (!pd || pd->context != mr->ibv.context))
+		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "pd is NULL or of another context");
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
+		*region = (struct sv_region){ .address = asked->address,
+					      .length = asked->length,
+					      .iova = asked->iova,
+					      .access = region->access };
+	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+		region->access = asked->access;
+	return check(region);
+}
+
+SV_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	struct sv_region asked = {
+		.address = addr, .length = length, .iova = (uintptr_t)addr, .access = (unsigned)access
+	};
+	struct sv_region region;
+	int error = sv_call_begin(__func__);
+
+	if (!error && !(error = plan_change(sv_mr_of(mr), flags, pd, &asked, &region)))
+		error = sv_mr_change(sv_mr_of(mr), flags & IBV_REREG_MR_CHANGE_PD ? pd : mr->pd, &region);
+	return sv_call_end(__func__, error) ? IBV_REREG_MR_ERR_INPUT : 0;
+}
+
+SV_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	int error = sv_call_begin(__func__);
+
+	return sv_call_end(__func__, error ? error : sv_mr_destroy(sv_mr_of(mr)));
+}
+
+static int prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, bool must_succeed, const struct ibv_sge *sge)
+{
+	bool write = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+	struct sv_key_use use = { sge->lkey, pd->handle, 0, IBV_ACCESS_ON_DEMAND | (write ? IBV_ACCESS_LOCAL_WRITE : 0),
+				  sge->addr, sge->length };
+	struct iovec piece;
+	uint64_t where;
+	int error = sv_key_resolve(&sv_rt.adapter, &use, false, &piece);
+
+	if (error)
+		return sv_key_check(sv_key_find(sv_rt.adapter.records, use.key, false), &use, false) == SV_KEY_BOUNDS
+			       ? EFAULT
+			       : error;
+	if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT ||
+	    sv_memory_populate(piece.iov_base, piece.iov_len, write) || !must_succeed ||
+	    !sv_memory_check(piece.iov_base, piece.iov_len, write, &where))
+		return 0;
+	return sv_refuse(&sv_rt.adapter.why, SV_UNMAPPED,
+			 "the memory at %#" PRIx64 ", under lkey %#x, cannot be faulted in", where, sge->lkey);
+}
+
+static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags, struct ibv_sge *sges,
+		     uint32_t count)
+{
+	static const char verb[] = "ibv_advise_mr";
+	int error = sv_call_begin(verb);
+
+	if (!error &&
+	    ((unsigned)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || !sv_rt.adapter.limits.on_demand_paging))
+		error = sv_refuse(&sv_rt.adapter.why, SV_UNSUPPORTED, "the device does not take this advice");
+	if (!error)
+		error = sv_check_mask(&sv_rt.adapter, SV_BAD_ARGUMENT, "flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
+	for (uint32_t i = 0; !error && i < count; i++)
+		error = prefetch(pd, advice, flags & IBV_ADVISE_MR_FLAG_FLUSH, &sges[i]);
+	return sv_call_end(verb, error);
+}
+
+static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	static const char verb[] = "ibv_alloc_mw";
+	struct sv_mw *mw = NULL;
+	int error = sv_call_begin(verb);
+
+	if (!error)
+		error = sv_mw_create(pd, type, &mw);
+	return sv_call_end_with(verb, error, mw);
+}
+
+static int dealloc_mw(struct ibv_mw *mw)
+{
+	static const char verb[] = "ibv_dealloc_mw";
+	int error = sv_call_begin(verb);
+
+	if (!error)
+		sv_mw_destroy((struct sv_mw *)mw);
+	return sv_call_end(verb, error);
+}
+
+/* Of a type 1 window, whose rkey the device chooses. */
+static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+	struct ibv_send_wr *bad, wr = {
+		.wr_id = bind->wr_id,
+		.opcode = IBV_WR_BIND_MW,
+		.send_flags = bind->send_flags,
+		.bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info },
+	};
+	int error = sv_post_chain("ibv_bind_mw", sv_qp_of(qp), &wr, &bad, false);
+
+	if (!error)
+		mw->rkey = wr.bind_mw.rkey;
+	return error;
+}
+
+static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
+{
+	static const char verb[] = "ibv_alloc_dm";
+	struct sv_dm *dm = NULL;
+	int error = sv_call_begin(verb);
+
+	if (!error)
+		error = sv_dm_create(context, attr, &dm);
+	return sv_call_end_with(verb, error, dm);
+}
+
+static int free_dm(struct ibv_dm *dm)
+{
+	static const char verb[] = "ibv_free_dm";
+	int error = sv_call_begin(verb);
+
+	return sv_call_end(verb, error ? error : sv_dm_destroy((struct sv_dm *)dm));
+}
+
+void sv_mr_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.alloc_mw = alloc_mw;
+	verbs->context.ops.bind_mw = bind_mw;
+	verbs->context.ops.dealloc_mw = dealloc_mw;
+	verbs->advise_mr = advise_mr;
+	verbs->alloc_null_mr = alloc_null_mr;
+	verbs->alloc_dm = alloc_dm;
+	verbs->free_dm = free_dm;
+	verbs->reg_dm_mr = reg_dm_mr;
+}

@@ -1,0 +1,29 @@
+/* The verbs that the system's headers reach through a context's tables, each file's own; and what closing destroys. */
+#pragma once
+
+#include "core/qp.h"
+
+void sv_device_ops(struct verbs_context *verbs);
+void sv_port_ops(struct verbs_context *verbs);
+void sv_pd_ops(struct verbs_context *verbs);
+void sv_mr_ops(struct verbs_context *verbs);
+void sv_cq_ops(struct verbs_context *verbs);
+void sv_poll_ops(struct verbs_context *verbs);
+void sv_srq_ops(struct verbs_context *verbs);
+void sv_qp_ops(struct verbs_context *verbs);
+void sv_post_ops(struct verbs_context *verbs);
+
+/* Chooses the poll routines of an extended CQ. */
+void sv_poll_install(struct sv_cq *cq);
+
+/* Gives a QP ibv_wr_*. Returns an errno, with the facts in adapter.why. */
+int sv_builder_install(struct sv_qp *qp, uint64_t send_ops_flags);
+void sv_builder_destroy(struct sv_builder *builder);
+
+/* The one way into a send queue. Without the lock. */
+int sv_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole);
+
+/* These end an object that nothing holds, without waiting for acknowledgements. */
+void sv_verbs_end_qp(struct sv_qp *qp);
+void sv_verbs_end_srq(struct sv_srq *srq);
+void sv_verbs_end_cq(struct sv_cq *cq);

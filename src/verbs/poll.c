@@ -1,0 +1,227 @@
+/*
+ * Polling. An extended CQ's routines are chosen when it is made, with or without the lock. Timestamps and tag
+ * information are taken by the producer, and only for a CQ that asked, so the routines are the same for those.
+ */
+#include "runtime/progress.h"
+#include "verbs/ops.h"
+
+/* An empty CQ is the program's turn to receive. Returns whether there is a completion now. */
+static sv_always_inline bool has_any(struct sv_cq *cq)
+{
+	if (sv_cq_has(cq, sv_cq_oldest(cq)))
+		return true;
+	sv_progress_poll();
+	return sv_cq_has(cq, sv_cq_oldest(cq));
+}
+
+static sv_always_inline int take(struct sv_cq *cq, int most, struct ibv_wc *wc)
+{
+	uint32_t at = sv_cq_oldest(cq);
+	int count = 0;
+
+	for (; count < most && sv_cq_has(cq, at); at++)
+		wc[count++] = sv_cq_visit(cq, at)->wc;
+	sv_cq_consume(cq, at);
+	return count;
+}
+
+static int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
+{
+	struct sv_cq *cq = sv_cq_of(ibv);
+	int count;
+
+	if (!has_any(cq))
+		return 0;
+	if (cq->single_threaded)
+		return take(cq, most, wc);
+	sv_lock(&cq->lock);
+	count = take(cq, most, wc);
+	sv_unlock(&cq->lock);
+	return count;
+}
+
+static sv_always_inline int move_to(struct sv_cq *cq, uint32_t at)
+{
+	const struct sv_cqe *cqe = sv_cq_visit(cq, at);
+
+	cq->cursor = at;
+	cq->ex.wr_id = cqe->wc.wr_id;
+	cq->ex.status = cqe->wc.status;
+	return 0;
+}
+
+static sv_always_inline int start_poll(struct sv_cq *cq, const struct ibv_poll_cq_attr *attr, bool locked)
+{
+	if (sv_unlikely(attr && attr->comp_mask))
+		return EINVAL;
+	if (!has_any(cq))
+		return ENOENT;
+	if (locked) {
+		sv_lock(&cq->lock);
+		if (sv_unlikely(!sv_cq_has(cq, sv_cq_oldest(cq)))) {
+			sv_unlock(&cq->lock);
+			return ENOENT;
+		}
+	}
+	cq->in_batch = true;
+	return move_to(cq, sv_cq_oldest(cq));
+}
+
+static int start_poll_shared(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
+{
+	return start_poll(sv_cq_of(cq), attr, true);
+}
+
+static int start_poll_owned(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
+{
+	return start_poll(sv_cq_of(cq), attr, false);
+}
+
+/* A program may wait inside a batch, and the progress thread serves it then. */
+static int next_poll(struct ibv_cq_ex *ex)
+{
+	struct sv_cq *cq = sv_cq_of(ex);
+
+	return sv_cq_has(cq, cq->cursor + 1) ? move_to(cq, cq->cursor + 1) : ENOENT;
+}
+
+static sv_always_inline void end_poll(struct sv_cq *cq, bool locked)
+{
+	if (sv_unlikely(!cq->in_batch))
+		return;
+	cq->in_batch = false;
+	sv_cq_consume(cq, cq->cursor + 1);
+	if (locked)
+		sv_unlock(&cq->lock);
+}
+
+static void end_poll_shared(struct ibv_cq_ex *cq)
+{
+	end_poll(sv_cq_of(cq), true);
+}
+
+static void end_poll_owned(struct ibv_cq_ex *cq)
+{
+	end_poll(sv_cq_of(cq), false);
+}
+
+static const struct ibv_wc *current(struct ibv_cq_ex *ex)
+{
+	const struct sv_cq *cq = sv_cq_of(ex);
+
+	return &cq->entries[cq->cursor & cq->mask].wc;
+}
+
+static struct sv_cqe_extra current_extra(struct ibv_cq_ex *ex, uint64_t wc_flag)
+{
+	const struct sv_cq *cq = sv_cq_of(ex);
+
+	return cq->wc_flags & wc_flag ? cq->extras[cq->cursor & cq->mask] : (struct sv_cqe_extra){ 0 };
+}
+
+static enum ibv_wc_opcode read_opcode(struct ibv_cq_ex *cq)
+{
+	return current(cq)->opcode;
+}
+
+static uint32_t read_vendor_err(struct ibv_cq_ex *cq)
+{
+	return current(cq)->vendor_err;
+}
+
+static unsigned read_wc_flags(struct ibv_cq_ex *cq)
+{
+	return current(cq)->wc_flags;
+}
+
+static uint32_t read_byte_len(struct ibv_cq_ex *cq)
+{
+	return current(cq)->byte_len;
+}
+
+static __be32 read_imm_data(struct ibv_cq_ex *cq)
+{
+	return current(cq)->imm_data;
+}
+
+static uint32_t read_qp_num(struct ibv_cq_ex *cq)
+{
+	return current(cq)->qp_num;
+}
+
+static uint32_t read_src_qp(struct ibv_cq_ex *cq)
+{
+	return current(cq)->src_qp;
+}
+
+static uint32_t read_slid(struct ibv_cq_ex *cq)
+{
+	return current(cq)->slid;
+}
+
+static uint8_t read_sl(struct ibv_cq_ex *cq)
+{
+	return current(cq)->sl;
+}
+
+static uint8_t read_dlid_path_bits(struct ibv_cq_ex *cq)
+{
+	return current(cq)->dlid_path_bits;
+}
+
+/* The device strips no VLAN tag, and steers no flow. */
+static uint16_t read_cvlan(sv_unused struct ibv_cq_ex *cq)
+{
+	return 0;
+}
+
+static uint32_t read_flow_tag(sv_unused struct ibv_cq_ex *cq)
+{
+	return 0;
+}
+
+static uint64_t read_completion_ts(struct ibv_cq_ex *cq)
+{
+	return current_extra(cq, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP).timestamp;
+}
+
+static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *cq)
+{
+	return current_extra(cq, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK).wall_clock_ns;
+}
+
+static void read_tm_info(struct ibv_cq_ex *cq, struct ibv_wc_tm_info *info)
+{
+	struct sv_cqe_extra extra = current_extra(cq, IBV_WC_EX_WITH_TM_INFO);
+
+	*info = (struct ibv_wc_tm_info){ extra.tag, extra.app_ctx };
+}
+
+void sv_poll_install(struct sv_cq *cq)
+{
+	struct ibv_cq_ex *ex = &cq->ex;
+
+	ex->start_poll = cq->single_threaded ? start_poll_owned : start_poll_shared;
+	ex->next_poll = next_poll;
+	ex->end_poll = cq->single_threaded ? end_poll_owned : end_poll_shared;
+	ex->read_opcode = read_opcode;
+	ex->read_vendor_err = read_vendor_err;
+	ex->read_wc_flags = read_wc_flags;
+	ex->read_byte_len = read_byte_len;
+	ex->read_imm_data = read_imm_data;
+	ex->read_qp_num = read_qp_num;
+	ex->read_src_qp = read_src_qp;
+	ex->read_slid = read_slid;
+	ex->read_sl = read_sl;
+	ex->read_dlid_path_bits = read_dlid_path_bits;
+	ex->read_cvlan = read_cvlan;
+	ex->read_flow_tag = read_flow_tag;
+	ex->read_completion_ts = read_completion_ts;
+	ex->read_completion_wallclock_ns = read_completion_wallclock_ns;
+	ex->read_tm_info = read_tm_info;
+}
+
+void sv_poll_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.poll_cq = poll_cq;
+}

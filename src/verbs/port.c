@@ -1,0 +1,171 @@
+/* Queries of the port, its GID table and its P_Key table. */
+#include "runtime/port.h"
+
+#include "verbs/call.h"
+#include "verbs/ops.h"
+
+#undef ibv_query_port
+
+enum {
+	DEFAULT_PKEY = 0xffff,
+	WIDTH_4X = 2,
+	SPEED_EDR = 32,
+	PHYSICAL_DISABLED = 3,
+	PHYSICAL_LINK_UP = 5,
+	SUBNET_TIMEOUT = 18,
+	OLD_PORT_ATTR_BYTES = offsetof(struct ibv_port_attr, port_cap_flags2),
+};
+
+/* What the private ibv_query_gid_type() gives, as sysfs has it. */
+enum {
+	SYSFS_IB_OR_ROCE_V1,
+	SYSFS_ROCE_V2
+};
+
+static int begin(const char *verb, uint32_t port)
+{
+	int error = sv_call_begin(verb);
+
+	if (error)
+		return error;
+	sv_ports_refresh();
+	return sv_check_port(&sv_rt.adapter, "port_num", port);
+}
+
+static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *out, size_t size)
+{
+	static const char verb[] = "ibv_query_port";
+	const struct sv_device *device = sv_context_of(context)->device;
+	struct ibv_port_attr attr;
+	int error = begin(verb, port);
+
+	memset(&attr, 0, sizeof(attr));
+	attr.state = device->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
+	attr.phys_state = device->down ? PHYSICAL_DISABLED : PHYSICAL_LINK_UP;
+	attr.max_mtu = (enum ibv_mtu)(__builtin_ctz(sv_rt.adapter.limits.max_mtu) - 7);
+	attr.active_mtu = device->active_mtu;
+	attr.gid_tbl_len = SV_MAX_GIDS;
+	attr.port_cap_flags = IBV_PORT_CM_SUP | (device->ethernet ? IBV_PORT_IP_BASED_GIDS : 0);
+	attr.max_msg_sz = sv_rt.adapter.limits.max_msg_sz;
+	attr.qkey_viol_cntr = (uint32_t)sv_counter_read(device->counters, SV_COUNT_DROP_QKEY);
+	attr.pkey_tbl_len = 1;
+	attr.lid = attr.sm_lid = device->lid;
+	attr.max_vl_num = 1;
+	attr.subnet_timeout = device->ethernet ? 0 : SUBNET_TIMEOUT;
+	attr.active_width = WIDTH_4X;
+	attr.active_speed = SPEED_EDR;
+	attr.link_layer = device->ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
+	attr.flags = device->ethernet ? IBV_QPF_GRH_REQUIRED : 0;
+	if (!error)
+		memcpy(memset(out, 0, size), &attr, sv_min(size, sizeof(attr)));
+	return sv_call_end(verb, error);
+}
+
+SV_EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num, struct _compat_ibv_port_attr *port_attr)
+{
+	return query_port(context, port_num, (struct ibv_port_attr *)port_attr, OLD_PORT_ATTR_BYTES);
+}
+
+/* Programs walk the table until a call fails, so its end is not explained. */
+static int read_gid(const char *verb, struct ibv_context *context, uint32_t port, uint32_t index,
+		    struct ibv_gid_entry *entry)
+{
+	const struct sv_device *device = sv_context_of(context)->device;
+	int error = begin(verb, port);
+
+	*entry = (struct ibv_gid_entry){ .gid_index = index, .port_num = port };
+	if (!error && index >= SV_MAX_GIDS)
+		error = EINVAL;
+	if (!error && sv_gid_in_use(&device->gids[index])) {
+		memcpy(entry->gid.raw, device->gids[index].raw, 16);
+		entry->gid_type = device->ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
+		entry->ndev_ifindex = device->ethernet ? device->gids[index].ifindex : 0;
+	}
+	return sv_call_end(verb, error);
+}
+
+static bool is_empty(const struct ibv_gid_entry *entry)
+{
+	return !entry->gid.global.subnet_prefix && !entry->gid.global.interface_id;
+}
+
+SV_EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
+{
+	struct ibv_gid_entry entry;
+
+	if (read_gid(__func__, context, port_num, (uint32_t)index, &entry))
+		return -1;
+	*gid = entry.gid;
+	return 0;
+}
+
+SV_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+				struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+	struct ibv_gid_entry found;
+	int error = flags || entry_size < sizeof(found)
+			    ? EINVAL
+			    : read_gid("ibv_query_gid_ex", context, port_num, gid_index, &found);
+
+	if (error || is_empty(&found))
+		return error ? error : ENODATA;
+	memcpy(memset(entry, 0, entry_size), &found, sizeof(found));
+	return 0;
+}
+
+SV_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries, size_t max_entries,
+				       uint32_t flags, size_t entry_size)
+{
+	struct ibv_gid_entry found;
+	size_t count = 0;
+
+	if (flags || entry_size < sizeof(found))
+		return -EINVAL;
+	for (uint32_t index = 0; index < SV_MAX_GIDS; index++) {
+		int error = read_gid("ibv_query_gid_table", context, 1, index, &found);
+
+		if (!error && is_empty(&found))
+			continue;
+		if (error || count == max_entries)
+			return error ? -error : -EINVAL;
+		memcpy(memset((char *)entries + count++ * entry_size, 0, entry_size), &found, sizeof(found));
+	}
+	return (ssize_t)count;
+}
+
+/* Private in rdma-core, but ibv_devinfo and pyverbs import it. */
+SV_EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index, int *type);
+
+int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index, int *type)
+{
+	struct ibv_gid_entry entry;
+
+	if (read_gid(__func__, context, port_num, index, &entry))
+		return -1;
+	*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? SYSFS_ROCE_V2 : SYSFS_IB_OR_ROCE_V1;
+	return 0;
+}
+
+SV_EXPORT int ibv_query_pkey(sv_unused struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	int error = begin(__func__, port_num);
+
+	if (!error && index)
+		error = EINVAL;
+	if (!error)
+		*pkey = DEFAULT_PKEY;
+	return sv_call_end(__func__, error) ? -1 : 0;
+}
+
+SV_EXPORT int ibv_get_pkey_index(sv_unused struct ibv_context *context, uint8_t port_num, __be16 pkey)
+{
+	int error = begin(__func__, port_num);
+
+	return sv_call_end(__func__, !error && pkey != DEFAULT_PKEY ? ENOENT : error) ? -1 : 0;
+}
+
+void sv_port_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops._compat_query_port = ibv_query_port;
+	verbs->query_port = query_port;
+}

@@ -1,0 +1,80 @@
+/* Posting. A send goes out inside the call, as far as its link allows. */
+#include "engine/engine.h"
+#include "runtime/progress.h"
+#include "verbs/call.h"
+#include "verbs/ops.h"
+
+static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr,
+				       struct ibv_send_wr **bad, bool whole)
+{
+	int error;
+
+	sv_lock(&sv_rt.lock);
+	error = sv_sq_post(qp, wr, bad, whole);
+	if (sv_unlikely(error))
+		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
+	sv_engine_transmit(qp);
+	sv_progress_settle(false);
+	sv_unlock(&sv_rt.lock);
+	return error;
+}
+
+int sv_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole)
+{
+	return post_chain(verb, qp, wr, bad, whole);
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	return post_chain("ibv_post_send", sv_qp_of(qp), wr, bad, false);
+}
+
+static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	struct sv_qp *qp = sv_qp_of(ibv);
+	int error;
+
+	sv_lock(&sv_rt.lock);
+	error = sv_qp_post_recv(qp, wr, bad);
+	if (sv_unlikely(error))
+		sv_post_refused("ibv_post_recv", "QP", ibv->qp_num, error);
+	if (sv_unlikely(qp->state == IBV_QPS_ERR))
+		sv_progress_settle(false); /* its flush may have started a moderation timer */
+	sv_unlock(&sv_rt.lock);
+	return error;
+}
+
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	int error;
+
+	sv_lock(&sv_rt.lock);
+	error = sv_rq_post(&sv_rt.adapter, &sv_srq_of(srq)->rq, wr, bad);
+	if (sv_unlikely(error))
+		sv_post_refused("ibv_post_srq_recv", "SRQ", srq->handle, error);
+	sv_unlock(&sv_rt.lock);
+	return error;
+}
+
+static int post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
+{
+	struct sv_srq *srq = sv_srq_of(ibv);
+	int error;
+
+	sv_lock(&sv_rt.lock);
+	error = sv_tags_post(srq, wr, bad);
+	if (sv_unlikely(error))
+		sv_post_refused("ibv_post_srq_ops", "SRQ", ibv->handle, error);
+	if (srq->cq && sv_unlikely(srq->cq->withheld))
+		sv_progress_settle(false);
+	sv_unlock(&sv_rt.lock);
+	return error;
+}
+
+void sv_post_ops(struct verbs_context *verbs)
+{
+	verbs->context.ops.post_send = post_send;
+	verbs->context.ops.post_recv = post_recv;
+	verbs->context.ops.post_srq_recv = post_srq_recv;
+	verbs->post_srq_ops = post_srq_ops;
+}

@@ -1,0 +1,216 @@
+/* Queue pairs, apart from posting. A handle to an XRC target is a QP too, whose verbs the runtime carries out. */
+#include "engine/engine.h"
+#include "runtime/events.h"
+#include "runtime/groups.h"
+#include "runtime/progress.h"
+#include "runtime/xrc.h"
+#include "verbs/call.h"
+#include "verbs/ops.h"
+
+static int create_in_runtime(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **qp)
+{
+	int error = sv_runtime_activate();
+
+	if (error)
+		return error;
+	if (attr->qp_type == IBV_QPT_XRC_RECV)
+		return sv_target_create(context, attr, qp);
+	error = sv_qp_create(context, attr, qp);
+	if (!error && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
+	    (error = sv_builder_install(*qp, attr->send_ops_flags)))
+		sv_qp_destroy(*qp);
+	return error;
+}
+
+static struct ibv_qp *create(const char *verb, struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct sv_qp *qp = NULL;
+	int error = sv_call_begin(verb);
+
+	if (!error)
+		error = create_in_runtime(context, attr, &qp);
+	return sv_call_end_with(verb, error, qp);
+}
+
+SV_EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct ibv_qp_init_attr_ex attr = {
+		.qp_context = qp_init_attr->qp_context,
+		.send_cq = qp_init_attr->send_cq,
+		.recv_cq = qp_init_attr->recv_cq,
+		.srq = qp_init_attr->srq,
+		.cap = qp_init_attr->cap,
+		.qp_type = qp_init_attr->qp_type,
+		.sq_sig_all = qp_init_attr->sq_sig_all,
+		.comp_mask = IBV_QP_INIT_ATTR_PD,
+		.pd = pd,
+	};
+	struct ibv_qp *qp = create(__func__, pd->context, &attr);
+
+	qp_init_attr->cap = attr.cap;
+	return qp;
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	return create("ibv_create_qp_ex", context, attr);
+}
+
+static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	static const char verb[] = "ibv_open_qp";
+	struct sv_qp *qp = NULL;
+	int error = sv_call_begin(verb);
+
+	if (!error)
+		error = sv_target_open(context, attr, &qp);
+	return sv_call_end_with(verb, error, qp);
+}
+
+/* The consumers' locks come before the process's, since a program may post from inside a batch; and in one order. */
+struct consumers {
+	struct sv_cq *cq[2];
+};
+
+static struct consumers lock_consumers(const struct sv_qp *qp)
+{
+	bool send_first = (uintptr_t)qp->send_cq < (uintptr_t)qp->recv_cq;
+	struct consumers locked = { { send_first ? qp->send_cq : qp->recv_cq,
+				      send_first ? qp->recv_cq : qp->send_cq } };
+
+	/* In a forked child, a thread that is gone may hold one. */
+	if (sv_object_is_inherited(qp->adapter, &qp->object))
+		return (struct consumers){ 0 };
+	for (unsigned i = 0; i < SV_COUNT(locked.cq); i++)
+		if (locked.cq[i])
+			sv_lock(&locked.cq[i]->lock);
+	return locked;
+}
+
+static void unlock_consumers(struct consumers locked)
+{
+	for (unsigned i = 0; i < SV_COUNT(locked.cq); i++)
+		if (locked.cq[i])
+			sv_unlock(&locked.cq[i]->lock);
+}
+
+/* As Mellanox adapters do, a QP that is reset or destroyed takes its unpolled completions with it. */
+static void purge(const struct sv_qp *qp)
+{
+	if (qp->send_cq)
+		sv_cq_purge(qp->send_cq, qp->ibv.qp_num);
+	if (qp->recv_cq && qp->recv_cq != qp->send_cq)
+		sv_cq_purge(qp->recv_cq, qp->ibv.qp_num);
+}
+
+static int modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask, bool resets)
+{
+	int error = sv_object_check_own(qp->adapter, &qp->object, "QP");
+
+	if (error)
+		return error;
+	if ((mask & IBV_QP_STATE) && (resets || attr->qp_state == IBV_QPS_ERR))
+		sv_progress_catch_up();
+	if ((error = qp->target ? sv_target_modify(qp, attr, mask) : sv_qp_modify(qp, attr, mask)))
+		return error;
+	if (mask & IBV_QP_STATE)
+		qp->ibv.state = attr->qp_state;
+	if (resets)
+		purge(qp);
+	sv_engine_transmit(qp);
+	return 0;
+}
+
+SV_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	bool resets = (attr_mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET;
+	struct consumers locked = resets ? lock_consumers(sv_qp_of(qp)) : (struct consumers){ 0 };
+	int error = sv_call_begin(__func__);
+
+	if (!error)
+		error = modify(sv_qp_of(qp), attr, attr_mask, resets);
+	unlock_consumers(locked);
+	return sv_call_end(__func__, error);
+}
+
+SV_EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_mask,
+			   struct ibv_qp_init_attr *init_attr)
+{
+	struct sv_qp *qp = sv_qp_of(ibv);
+	struct ibv_qp_init_attr init;
+	int error = sv_call_begin(__func__);
+
+	if (!error) {
+		sv_qp_query(qp->target ? sv_target_responder(qp->target) : qp, attr, &init);
+		init.qp_context = ibv->qp_context;
+		if (init_attr)
+			*init_attr = init;
+		if (attr_mask & IBV_QP_STATE)
+			ibv->state = attr->qp_state;
+	}
+	return sv_call_end(__func__, error);
+}
+
+void sv_verbs_end_qp(struct sv_qp *qp)
+{
+	sv_async_events_withdraw(qp->ibv.context, qp);
+	if (qp->xrcd) {
+		sv_target_close(qp);
+		return;
+	}
+	sv_groups_detach_all(qp);
+	sv_builder_destroy(qp->builder);
+	sv_qp_destroy(qp);
+}
+
+SV_EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
+{
+	struct sv_qp *qp = sv_qp_of(ibv);
+	struct consumers locked = lock_consumers(qp);
+	int error = sv_call_begin(__func__);
+
+	if (!error && qp->object.users)
+		error = sv_refuse(&sv_rt.adapter.why, SV_IN_USE, "QP %u is still attached to %u multicast groups",
+				  ibv->qp_num, qp->object.users);
+	/* Once it is reset it makes no more completions or events, so the CQs need not be held for the wait. */
+	if (!error && !qp->xrcd && !sv_object_is_inherited(qp->adapter, &qp->object))
+		modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE, true);
+	else if (!error)
+		purge(qp);
+	unlock_consumers(locked);
+	if (!error) {
+		sv_async_events_withdraw(ibv->context, qp);
+		sv_qp_await_acknowledgements(qp);
+		sv_verbs_end_qp(qp);
+	}
+	return sv_call_end(__func__, error);
+}
+
+SV_EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
+{
+	return sv_qp_of(qp)->builder ? &sv_qp_of(qp)->ex : NULL;
+}
+
+/* The last byte of a message is stored last, but those before it are in no order, which is what 1 would promise. */
+SV_EXPORT int ibv_query_qp_data_in_order(sv_unused struct ibv_qp *qp, sv_unused enum ibv_wr_opcode op,
+					 sv_unused uint32_t flags)
+{
+	return 0;
+}
+
+/* Enhanced connection establishment negotiates a vendor's options, and this device has none. */
+SV_EXPORT int ibv_query_ece(sv_unused struct ibv_qp *qp, sv_unused struct ibv_ece *ece)
+{
+	return errno = EOPNOTSUPP;
+}
+
+SV_EXPORT int ibv_set_ece(sv_unused struct ibv_qp *qp, sv_unused struct ibv_ece *ece)
+{
+	return errno = EOPNOTSUPP;
+}
+
+void sv_qp_ops(struct verbs_context *verbs)
+{
+	verbs->create_qp_ex = create_qp_ex;
+	verbs->open_qp = open_qp;
+}
