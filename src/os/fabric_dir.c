@@ -52,7 +52,7 @@ static unsigned long outer_uid(void)
 	return uid;
 }
 
-static unsigned long long network_namespace(void)
+unsigned long long sv_network_namespace(void)
 {
 	struct stat st;
 
@@ -209,7 +209,7 @@ int sv_fabric_dir(const struct sv_settings *settings, char *path, size_t size, c
 	if (!err && (!fabric || settings->roce)) {
 		char namespace[24];
 
-		snprintf(namespace, sizeof(namespace), "%llu", network_namespace());
+		snprintf(namespace, sizeof(namespace), "%llu", sv_network_namespace());
 		err = descend(out, "net-", namespace, error, error_size);
 	}
 	return err;

@@ -11,3 +11,6 @@ int sv_fabric_dir(const struct sv_settings *settings, char *path, size_t size, c
 
 /* Likewise for the directory that holds this user's default, named and private fabrics. */
 int sv_user_dir(char *path, size_t size, char *error, size_t error_size);
+
+/* A number that tells the calling thread's network namespace from the others; 0 without /proc. */
+unsigned long long sv_network_namespace(void);

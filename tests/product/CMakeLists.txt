@@ -10,3 +10,15 @@ if(NOT SOFTVERBS_SANITIZE)
 endif()
 sv_script_test(product_symbols symbols.sh LABELS outside)
 sv_script_test(product_launcher launcher.sh LABELS outside)
+
+add_executable(glob glob.c)
+sv_script_test(product_view view.sh LABELS outside)
+# The test compiles this itself; here it gets the project's warnings and lint.
+sv_program(loopback SOURCES loopback.c)
+sv_script_test(product_debuggers debuggers.sh LABELS outside)
+
+add_test(NAME product_package COMMAND ${PROJECT_SOURCE_DIR}/tools/package)
+set_tests_properties(product_package PROPERTIES ENVIRONMENT BUILD=${PROJECT_BINARY_DIR} FIXTURES_SETUP packages
+  LABELS outside)
+sv_script_test(product_install install.sh LABELS outside)
+set_tests_properties(product_install PROPERTIES FIXTURES_REQUIRED packages)

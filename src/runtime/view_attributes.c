@@ -1,0 +1,195 @@
+/* What the view of sysfs holds, in the kernel's formats. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/sysfs_view.h"
+#include "core/address.h"
+#include "link/counters.h"
+#include "os/netif.h"
+#include "runtime/port.h"
+#include "runtime/view.h"
+
+#define PORT_FOLDER SV_VIEW_SYS "/%s/ports/1"
+#define HEX_GROUPS_SIZE 40
+
+/* Four digits to a group, as GUIDs and GIDs are shown. */
+static const char *hex_groups(const void *object, size_t size, char text[HEX_GROUPS_SIZE])
+{
+	const uint8_t *bytes = object;
+	int used = 0;
+
+	for (size_t i = 0; i < size; i += 2)
+		used += snprintf(text + used, HEX_GROUPS_SIZE - used, "%s%02x%02x", i ? ":" : "", bytes[i],
+				 bytes[i + 1]);
+	return text;
+}
+
+static void describe_node(struct sv_view *view, const struct sv_device *device)
+{
+	uint64_t guid = htobe64(device->guid);
+	char text[HEX_GROUPS_SIZE];
+
+	sv_view_enter(view, SV_VIEW_SYS "/%s", device->ibv.name);
+	sv_view_file(view, "node_type", "1: CA");
+	sv_view_file(view, "node_desc", "%s", device->ibv.name);
+	sv_view_file(view, "node_guid", "%s", hex_groups(&guid, sizeof(guid), text));
+	sv_view_file(view, "sys_image_guid", "%s", text);
+	sv_view_file(view, "fw_ver", SOFTVERBS_VERSION);
+	sv_view_file(view, "hca_type", "softverbs");
+	sv_view_file(view, "hw_rev", "0x0");
+	sv_view_file(view, "board_id", "softverbs");
+
+	sv_view_enter(view, SV_VIEW_DEV);
+	sv_view_link(view, device->ibv.dev_name, "/dev/null");
+	sv_view_link(view, "rdma_cm", "/dev/null");
+}
+
+/* Every processor is near. The mask has 32 of them to a word, the highest first. */
+static void describe_bus(struct sv_view *view, const struct sv_device *device)
+{
+	unsigned cpus = sv_min(sv_max(sysconf(_SC_NPROCESSORS_CONF), 1), 416);
+	char mask[128];
+	int used = snprintf(mask, sizeof(mask), "%x", UINT32_MAX >> (31 - (cpus - 1) % 32));
+
+	for (unsigned word = (cpus - 1) / 32; word; word--)
+		used += snprintf(mask + used, sizeof(mask) - used, ",ffffffff");
+	sv_view_enter(view, SV_VIEW_SYS "/%s/device", device->ibv.name);
+	sv_view_file(view, "local_cpus", "%s", mask);
+	sv_view_file(view, "local_cpulist", "0-%u", cpus - 1);
+	sv_view_file(view, "numa_node", "-1");
+	sv_view_file(view, "vendor", "0x%04x", sv_rt.adapter.limits.vendor_id);
+	sv_view_file(view, "device", "0x%04x", sv_rt.adapter.limits.vendor_part_id);
+}
+
+/* Programs expect one interface to a port, so they get the one with the most widely reachable address. */
+static void describe_interface(struct sv_view *view, const struct sv_device *device)
+{
+	const char *roce = sv_rt.settings.roce;
+	struct sv_netif_addr best;
+
+	sv_view_enter(view, SV_VIEW_SYS "/%s/device/net", device->ibv.name);
+	if (!sv_view_wants_folder(view) || sv_netif_list(roce && strcmp(roce, "1") != 0 ? roce : NULL, &best, 1) != 1)
+		return;
+	sv_view_enter(view, SV_VIEW_SYS "/%s/device/net/%s", device->ibv.name, best.name);
+	sv_view_file(view, "dev_id", "0x0");
+	sv_view_file(view, "dev_port", "0");
+	sv_view_file(view, "ifindex", "%u", best.ifindex);
+}
+
+static void describe_port(struct sv_view *view, const struct sv_device *device)
+{
+	sv_view_enter(view, PORT_FOLDER, device->ibv.name);
+	sv_view_file(view, "state", device->down ? "1: DOWN" : "4: ACTIVE");
+	sv_view_file(view, "phys_state", device->down ? "3: Disabled" : "5: LinkUp");
+	sv_view_file(view, "link_layer", device->ethernet ? "Ethernet" : "InfiniBand");
+	sv_view_file(view, "rate", "100 Gb/sec (4X EDR)");
+	sv_view_file(view, "lid", "0x%x", device->lid);
+	sv_view_file(view, "lid_mask_count", "0");
+	sv_view_file(view, "sm_lid", "0x0");
+	sv_view_file(view, "sm_sl", "0");
+	sv_view_file(view, "cap_mask", "0x00010000");
+	sv_view_file(view, "pkeys/0", "0xffff");
+}
+
+static void describe_gids(struct sv_view *view, const struct sv_device *device)
+{
+	sv_view_enter(view, PORT_FOLDER, device->ibv.name);
+	for (unsigned i = 0; i < SV_MAX_GIDS; i++) {
+		const struct sv_gid *gid = &device->gids[i];
+		char name[32], text[HEX_GROUPS_SIZE];
+
+		snprintf(name, sizeof(name), "gids/%u", i);
+		sv_view_file(view, name, "%s", hex_groups(gid->raw, sizeof(gid->raw), text));
+		snprintf(name, sizeof(name), "gid_attrs/types/%u", i);
+		if (sv_gid_in_use(gid))
+			sv_view_file(view, name, device->ethernet ? "RoCE v2" : "IB/RoCE v1");
+		else
+			sv_view_remove(view, name);
+		snprintf(name, sizeof(name), "gid_attrs/ndevs/%u", i);
+		if (device->ethernet && sv_gid_in_use(gid) && if_indextoname(gid->ifindex, text))
+			sv_view_file(view, name, "%s", text);
+		else
+			sv_view_remove(view, name);
+	}
+}
+
+static void sum_counters(const struct sv_view *view, unsigned device, uint64_t sum[SV_COUNTERS_USED])
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/" SV_COUNTERS_FILE, view->fabric);
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return;
+	for (unsigned slot = 1; slot < SV_SLOTS; slot++) {
+		struct sv_counters counters;
+		off_t offset = slot * sizeof(struct sv_slot_counters) + device * sizeof(counters);
+
+		if (pread(fd, &counters, sizeof(counters), offset) != sizeof(counters))
+			break;
+		for (unsigned i = 0; i < SV_COUNTERS_USED; i++)
+			sum[i] += sv_counter_read(&counters, i);
+	}
+	close(fd);
+}
+
+static void describe_counters(struct sv_view *view, const struct sv_device *device)
+{
+#define NAME(identifier, name, meaning) name,
+	static const char *const names[] = { SV_COUNTERS(NAME) };
+	/* What cannot happen without a cable. */
+	static const char *const zeros[] = {
+		"symbol_error",
+		"link_error_recovery",
+		"link_downed",
+		"local_link_integrity_errors",
+		"excessive_buffer_overrun_errors",
+		"port_rcv_remote_physical_errors",
+		"port_rcv_switch_relay_errors",
+		"port_rcv_constraint_errors",
+		"port_xmit_constraint_errors",
+		"port_xmit_wait",
+		"VL15_dropped",
+	};
+	uint64_t sum[SV_COUNTERS_USED] = { 0 };
+
+	sv_view_enter(view, PORT_FOLDER "/counters", device->ibv.name);
+	bool wanted = sv_view_wants_folder(view);
+
+	sv_view_enter(view, PORT_FOLDER "/hw_counters", device->ibv.name);
+	if (!wanted && !sv_view_wants_folder(view))
+		return;
+	sum_counters(view, device->index, sum);
+	for (size_t i = 0; i < SV_COUNT(names); i++)
+		sv_view_file(view, names[i], "%" PRIu64, sum[i]);
+
+	sv_view_enter(view, PORT_FOLDER "/counters", device->ibv.name);
+	/* InfiniBand counts data in words of four bytes. */
+	sv_view_file(view, "port_xmit_data", "%" PRIu64, (sum[SV_COUNT_TX_BYTES] + 3) / 4);
+	sv_view_file(view, "port_rcv_data", "%" PRIu64, (sum[SV_COUNT_RX_BYTES] + 3) / 4);
+	sv_view_file(view, "port_xmit_packets", "%" PRIu64, sum[SV_COUNT_TX_PACKETS]);
+	sv_view_file(view, "port_rcv_packets", "%" PRIu64, sum[SV_COUNT_RX_PACKETS]);
+	sv_view_file(view, "port_xmit_discards", "%" PRIu64, sum[SV_COUNT_DROP_NO_ROUTE]);
+	sv_view_file(view, "port_rcv_errors", "%" PRIu64, sum[SV_COUNT_DROP_MALFORMED] + sum[SV_COUNT_DROP_ICRC]);
+	for (size_t i = 0; i < SV_COUNT(zeros); i++)
+		sv_view_file(view, zeros[i], "0");
+}
+
+void sv_view_describe(struct sv_view *view)
+{
+	sv_ports_refresh();
+	for (unsigned i = 0; i < sv_rt.settings.devices; i++) {
+		const struct sv_device *device = &sv_rt.devices[i];
+
+		describe_node(view, device);
+		describe_bus(view, device);
+		describe_interface(view, device);
+		describe_port(view, device);
+		describe_gids(view, device);
+		describe_counters(view, device);
+	}
+}

@@ -1,0 +1,22 @@
+# Other people's software on the device.
+if(SOFTVERBS_SANITIZE)
+  return()
+endif()
+
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
+endif()
+if(OPEN_MPI_FOUND)
+  add_executable(mpi_check mpi_check.c)
+  target_link_libraries(mpi_check PRIVATE PkgConfig::OPEN_MPI)
+endif()
+
+foreach(stack ucx libfabric qperf fio)
+  sv_script_test(stacks_${stack} ${stack}.sh LABELS outside)
+endforeach()
+foreach(layer ucx libfabric)
+  foreach(hosts 1 2)
+    sv_script_test(stacks_mpi_${layer}_${hosts} mpi.sh ARGS ${layer} ${hosts} LABELS outside)
+  endforeach()
+endforeach()
