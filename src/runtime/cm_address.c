@@ -84,7 +84,7 @@ static bool lacks_scope(const struct sv_cm_address *address)
 		return false;
 	sv_refuse(SV_CM_WHY, SV_CM_ADDRESS,
 		  "%s is link-local and has no scope: set sin6_scope_id, or write ADDRESS%%IFACE",
-		  sv_gid_text(address->ip).text);
+		  sv_cm_ip_text(address->ip).text);
 	return true;
 }
 
@@ -98,7 +98,7 @@ static int bind_to(struct sv_cm_id *id, const struct sv_cm_address *address)
 		return EINVAL;
 	if (!is_wildcard && !is_local(address->ip))
 		return sv_refuse(SV_CM_WHY, SV_CM_ADDRESS, "no interface of this host has the address %s",
-				 sv_gid_text(address->ip).text);
+				 sv_cm_ip_text(address->ip).text);
 
 	int error = sv_runtime_activate();
 
@@ -144,7 +144,7 @@ static void find_source_for_group(const struct sv_cm_address *group, uint8_t sou
 /* Checks that another host can be reached, and from which address if `source` is a wildcard. */
 static int find_source_for_host(const struct sv_cm_address *host, uint8_t source[16])
 {
-	struct sv_gid_text name = sv_gid_text(host->ip);
+	struct sv_gid_text name = sv_cm_ip_text(host->ip);
 	uint8_t preferred[16];
 	int error = -sv_netif_route(host->ip, host->scope, preferred);
 
@@ -165,7 +165,7 @@ static int find_source_for_host(const struct sv_cm_address *host, uint8_t source
 	if (is_loopback(source) || sv_gid_index(SV_CM_DEVICE, source) < 0) {
 		sv_refuse(SV_CM_WHY, SV_CM_ADDRESS,
 			  "there is no route to %s from %s, which is not on a network interface that --roce covers",
-			  name.text, sv_gid_text(source).text);
+			  name.text, sv_cm_ip_text(source).text);
 		return ENODEV;
 	}
 	return 0;

@@ -84,10 +84,8 @@ void sv_cm_migrate(struct rdma_cm_id *public, struct rdma_event_channel *to)
 	struct sv_cm_event *event;
 
 	TAILQ_FOREACH (event, &id->queued, in_owner) {
-		if (old)
-			TAILQ_REMOVE(&old->events, event, in_channel);
-		if (new)
-			TAILQ_INSERT_TAIL(&new->events, event, in_channel);
+		TAILQ_REMOVE(&old->events, event, in_channel);
+		TAILQ_INSERT_TAIL(&new->events, event, in_channel);
 	}
 	id->channel = new;
 	public->channel = to;
@@ -141,10 +139,8 @@ void sv_cm_event_post(struct sv_cm_id *owner, struct sv_cm_event *event)
 {
 	event->owner = owner;
 	TAILQ_INSERT_TAIL(&owner->queued, event, in_owner);
-	if (owner->channel) {
-		TAILQ_INSERT_TAIL(&owner->channel->events, event, in_channel);
-		update_descriptor(owner->channel);
-	}
+	TAILQ_INSERT_TAIL(&owner->channel->events, event, in_channel);
+	update_descriptor(owner->channel);
 }
 
 static void dequeue(struct sv_cm_event *event)
@@ -152,10 +148,8 @@ static void dequeue(struct sv_cm_event *event)
 	struct sv_cm_id *owner = event->owner;
 
 	TAILQ_REMOVE(&owner->queued, event, in_owner);
-	if (owner->channel) {
-		TAILQ_REMOVE(&owner->channel->events, event, in_channel);
-		update_descriptor(owner->channel);
-	}
+	TAILQ_REMOVE(&owner->channel->events, event, in_channel);
+	update_descriptor(owner->channel);
 }
 
 void sv_cm_event_withdraw(struct sv_cm_event *event)

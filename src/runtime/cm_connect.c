@@ -129,7 +129,7 @@ int sv_cm_id_connect(struct rdma_cm_id *public, const struct rdma_conn_param *pa
 		return sv_refuse(SV_CM_WHY, SV_BAD_ARGUMENT, "IBV_QPT_XRC_RECV listens; IBV_QPT_XRC_SEND connects");
 	if (sv_gid_is_group(id->destination.ip))
 		return sv_refuse(SV_CM_WHY, SV_BAD_ARGUMENT, "%s is a multicast group, which can only be joined",
-				 sv_gid_text(id->destination.ip).text);
+				 sv_cm_ip_text(id->destination.ip).text);
 
 	int error = check_param(id, param, sv_mad_private_bytes(request.kind) - SV_MAD_IP_BYTES, "a request");
 
@@ -157,6 +157,10 @@ static enum sv_mad_kind reply_kind(const struct sv_cm_id *id)
 
 static int refuse_answer(const struct sv_cm_id *id)
 {
+	if (id->conn && id->conn->passive && id->conn->state == SV_CM_CLOSED)
+		return sv_refuse(SV_CM_WHY, SV_CM_STATE, "the client at %s %s before its request was answered",
+				 sv_cm_address_text(&id->destination).text,
+				 id->conn->cause == SV_CM_BY_DEATH ? "ended" : "gave up");
 	return sv_cm_refuse_state(id, "come from an RDMA_CM_EVENT_CONNECT_REQUEST that is still unanswered");
 }
 

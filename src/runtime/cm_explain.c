@@ -18,12 +18,21 @@ const char *sv_cm_space_name(unsigned space)
 	return NULL;
 }
 
+struct sv_gid_text sv_cm_ip_text(const uint8_t ip[16])
+{
+	struct sv_gid_text result = sv_gid_text(ip);
+
+	if (sv_gid_is_ipv4(ip))
+		snprintf(result.text, sizeof(result.text), "%u.%u.%u.%u", ip[12], ip[13], ip[14], ip[15]);
+	return result;
+}
+
 struct sv_cm_text sv_cm_address_text(const struct sv_cm_address *address)
 {
 	struct sv_cm_text result;
 
 	snprintf(result.text, sizeof(result.text), sv_gid_is_ipv4(address->ip) ? "%s:%u" : "[%s]:%u",
-		 sv_gid_text(address->ip).text, address->port);
+		 sv_cm_ip_text(address->ip).text, address->port);
 	return result;
 }
 
@@ -157,7 +166,7 @@ void sv_cm_explain_silence(const struct sv_cm_id *id)
 					: "call rdma_accept or rdma_reject");
 	else
 		sv_refuse(SV_CM_WHY, SV_CONNECTION, "%s did not answer any of %u tries%s",
-			  sv_gid_text(id->destination.ip).text, conn->max_retries + 1U,
+			  sv_cm_ip_text(id->destination.ip).text, conn->max_retries + 1U,
 			  conn->peer.slot ? ""
 					  : "; it needs a RoCE device or a program under softverbs run --roce, and UDP "
 					    "port 4791 open both ways");

@@ -41,8 +41,9 @@ int sv_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space spa
 	return 0;
 }
 
-static void end_connection(struct sv_cm_id *id)
+void sv_cm_id_end_connection(struct sv_cm_id *id)
 {
+	sv_cm_unwatch(id);
 	/* An XRC target may have other holders, so the end of its id is not the end of its connection. */
 	if (id->endpoint.id.qp_type == IBV_QPT_XRC_RECV && id->conn->state == SV_CM_ESTABLISHED)
 		sv_cm_abandon(id->conn);
@@ -59,7 +60,7 @@ void sv_cm_id_close(struct rdma_cm_id *public)
 	while (!TAILQ_EMPTY(&id->queued))
 		sv_cm_event_withdraw(TAILQ_FIRST(&id->queued));
 	if (id->conn)
-		end_connection(id);
+		sv_cm_id_end_connection(id);
 	sv_cm_request_unname(id);
 	sv_cm_port_unbind(id);
 	sv_cm_leave_all(id);

@@ -50,7 +50,7 @@ static int name_group(const struct sv_cm_id *id, const uint8_t ip[16], struct sv
 	}
 	if (!sv_gid_is_group(ip))
 		return sv_refuse(SV_CM_WHY, SV_BAD_ARGUMENT,
-				 "on Ethernet a group is a multicast address, and %s is not", sv_gid_text(ip).text);
+				 "on Ethernet a group is a multicast address, and %s is not", sv_cm_ip_text(ip).text);
 	memcpy(group->gid.raw, ip, sizeof(group->gid));
 	return 0;
 }
@@ -135,7 +135,7 @@ int sv_cm_leave(struct rdma_cm_id *public, const struct sockaddr *given, struct 
 			break;
 	}
 	if (!membership) {
-		sv_refuse(SV_CM_WHY, SV_BAD_ARGUMENT, "the id has not joined %s", sv_gid_text(address.ip).text);
+		sv_refuse(SV_CM_WHY, SV_BAD_ARGUMENT, "the id has not joined %s", sv_cm_ip_text(address.ip).text);
 		return EADDRNOTAVAIL;
 	}
 	*group = membership->group;

@@ -42,6 +42,7 @@ static struct sv_cm_event *reply_event(struct sv_cm_id *id, const struct sv_mad 
 	struct sv_cm_event *event = sv_cm_event_new(id, RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
 
 	sv_cm_take_terms(id, rep, event);
+	sv_cm_watch(id);
 	return with_data(event, rep);
 }
 
@@ -80,6 +81,7 @@ static struct sv_cm_event *event_for(struct sv_cm_id *id, enum sv_cm_news news, 
 		return sidr_event(id, mad);
 	case SV_CM_NEWS_ESTABLISHED:
 		sv_cm_request_unname(id);
+		sv_cm_watch(id);
 		return sv_cm_event_new(id, RDMA_CM_EVENT_ESTABLISHED, 0);
 	case SV_CM_NEWS_REJECTED:
 		sv_cm_explain_rejection(id, mad);
@@ -96,5 +98,10 @@ static struct sv_cm_event *event_for(struct sv_cm_id *id, enum sv_cm_news news, 
 
 void sv_cm_report(struct sv_cm_conn *conn, enum sv_cm_news news, const struct sv_mad *mad)
 {
+	/* As under Linux, a request has no events until it is accepted: its context is still the listener's. */
+	if (conn->state == SV_CM_REQ_RCVD)
+		return;
+	if (news != SV_CM_NEWS_REPLY && news != SV_CM_NEWS_ESTABLISHED)
+		sv_cm_unwatch(conn->owner);
 	sv_cm_event_post(conn->owner, event_for(conn->owner, news, mad));
 }

@@ -67,6 +67,7 @@ void sv_cm_service_forget(void)
 	sv_cm_service.running = false;
 	sv_cm_service.epoch++;
 	sv_cm_link_forget();
+	sv_cm_watch_forget();
 	LIST_FOREACH (id, &sv_cm_service.ids, in_service)
 		sv_cm_id_forget(id);
 	sv_cm_clear(&sv_cm_service.cm);

@@ -70,7 +70,7 @@ struct sv_cm_id {
 	LIST_ENTRY(sv_cm_id) in_service;
 
 	struct sv_cm_channel *channel; /* NULL for a request that the program has not fetched */
-	struct sv_cm_events queued;    /* those in the channel, or held until it has one */
+	struct sv_cm_events queued;    /* those in the channel */
 	struct sv_cm_events spares;    /* so that reporting never needs memory */
 	_Atomic uint32_t unacknowledged;
 	bool awaiting_acks;
@@ -97,6 +97,8 @@ struct sv_cm_id {
 	struct sv_cm_conn *conn;
 	uint64_t request_name; /* see sv_cm_request_name() */
 	struct sv_cm_terms terms;
+	TAILQ_ENTRY(sv_cm_id) in_watch;
+	bool watched;
 
 	LIST_HEAD(, sv_cm_membership) groups;
 };
@@ -145,7 +147,7 @@ void sv_cm_channel_destroy(struct rdma_event_channel *channel);
 int sv_cm_event_get(struct rdma_event_channel *channel, struct rdma_cm_event **event);
 void sv_cm_event_ack(struct rdma_cm_event *event);
 void sv_cm_await_acks(struct rdma_cm_id *id, const char *call);
-/* Moves the id and its queued events. NULL leaves it without a channel. */
+/* Moves the id and its queued events. NULL, for an id with no events, leaves it without a channel. */
 void sv_cm_migrate(struct rdma_cm_id *id, struct rdma_event_channel *channel);
 /* Makes sure that the next `count` calls of sv_cm_event_new() succeed. */
 int sv_cm_events_reserve(struct sv_cm_id *id, unsigned count);
@@ -160,6 +162,7 @@ void sv_cm_event_withdraw(struct sv_cm_event *event);
 struct sv_cm_id *sv_cm_id_new(enum rdma_port_space space, enum ibv_qp_type qp_type);
 int sv_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space space, enum ibv_qp_type qp_type,
 		    struct rdma_cm_id **made);
+void sv_cm_id_end_connection(struct sv_cm_id *id);
 void sv_cm_id_close(struct rdma_cm_id *id);
 void sv_cm_id_free(struct rdma_cm_id *id);
 /* In a forked child: lets go of everything, and tells nobody. */
@@ -232,6 +235,13 @@ int sv_cm_id_disconnect(struct rdma_cm_id *id);
 void sv_cm_take_terms(struct sv_cm_id *id, const struct sv_mad *mad, struct sv_cm_event *event);
 void sv_cm_report(struct sv_cm_conn *conn, enum sv_cm_news news, const struct sv_mad *mad);
 
+/* cm_liveness.c */
+
+/* Begins and ends the watch for the death of an established connection's peer on another host. */
+void sv_cm_watch(struct sv_cm_id *id);
+void sv_cm_unwatch(struct sv_cm_id *id);
+void sv_cm_watch_forget(void);
+
 /* cm_multicast.c */
 
 int sv_cm_join(struct rdma_cm_id *id, const struct sockaddr *address, bool send_only, void *context);
@@ -244,6 +254,8 @@ struct sv_cm_text {
 	char text[96];
 };
 
+/* IPv4 as people write it, and not as a GID. */
+struct sv_gid_text sv_cm_ip_text(const uint8_t ip[16]);
 struct sv_cm_text sv_cm_address_text(const struct sv_cm_address *address);
 const char *sv_cm_space_name(unsigned space);
 /* Refuses a call that the id's state does not allow. `needed` completes "it must ...". */

@@ -114,7 +114,7 @@ static sv_cold enum sv_sent ring_full(struct sv_device *device, struct sv_peer *
 {
 	unsigned transport = pkt->opcode & SV_TRANSPORT_MASK;
 
-	if (transport == SV_RC || transport == SV_XRC || !sv_shm_is_stuck(peer))
+	if (transport == SV_RC || transport == SV_XRC || pkt->dest_qp == SV_GSI_QP || !sv_shm_is_stuck(peer))
 		return SV_SEND_FULL;
 	return LOST(device, "the process of QP %u has stopped reading", pkt->dest_qp);
 }
@@ -152,13 +152,12 @@ int sv_host_send(struct sv_qp *qp, const struct sv_route *route, const struct sv
 	return sent;
 }
 
-enum sv_sent sv_mad_send(struct sv_device *device, const struct sv_route *route, unsigned slot, unsigned flags,
-			 const uint8_t mad[SV_MAD_BYTES])
+struct sv_pkt sv_mad_packet(const uint8_t mad[SV_MAD_BYTES])
 {
 	static uint32_t psn;
-	struct sv_pkt pkt = {
+
+	return (struct sv_pkt){
 		.opcode = SV_UD | SV_SEND_ONLY,
-		.flags = (uint8_t)flags,
 		.dest_qp = SV_GSI_QP,
 		.src_qp = SV_GSI_QP,
 		.psn = psn++ & SV_PSN_MASK,
@@ -166,7 +165,14 @@ enum sv_sent sv_mad_send(struct sv_device *device, const struct sv_route *route,
 		.length = SV_MAD_BYTES,
 		.data = mad,
 	};
+}
 
+enum sv_sent sv_mad_send(struct sv_device *device, const struct sv_route *route, unsigned slot, unsigned flags,
+			 const uint8_t mad[SV_MAD_BYTES])
+{
+	struct sv_pkt pkt = sv_mad_packet(mad);
+
+	pkt.flags = (uint8_t)flags;
 	/* One that is passed on has been through the tap already. */
 	return sv_rt.tapped && !(flags & SV_PKT_FROM_WIRE) ? sv_tap_send(NULL, device, route, slot, &pkt)
 							   : sv_route_send(device, route, slot, &pkt);

@@ -1,9 +1,8 @@
 /* Which link a packet leaves by, and which QP or service takes one that arrives. */
 #pragma once
 
+#include "packet/mad.h"
 #include "runtime/runtime.h"
-
-#define SV_MAD_BYTES 256
 
 /* The host's `route`: fills in route->kind and route->device from route->path. */
 void sv_route_resolve(struct sv_device *device, struct sv_route *route);
@@ -14,6 +13,9 @@ void sv_route_resolve(struct sv_device *device, struct sv_route *route);
  */
 enum sv_sent sv_route_send(struct sv_device *device, const struct sv_route *route, unsigned slot,
 			   const struct sv_pkt *pkt);
+
+/* The datagram that carries a MAD. */
+struct sv_pkt sv_mad_packet(const uint8_t mad[SV_MAD_BYTES]);
 
 /*
  * Sends a MAD to QP1 of a process on this fabric (route->kind SV_ROUTE_LOCAL, and `slot`; it may be this one, and is

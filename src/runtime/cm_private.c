@@ -1,0 +1,112 @@
+/* The table that librdmacm calls through. */
+#include "runtime/cm_service.h"
+
+#include "core/pd.h"
+#include "diag/call_faults.h"
+#include "diag/log.h"
+
+static void enter_to_release(void)
+{
+	sv_enter();
+	SV_CM_WHY->text[0] = '\0';
+}
+
+static int enter(const char *call)
+{
+	enter_to_release();
+
+	int error = sv_cm_service_start();
+
+	return error ? error : sv_call_fault(call);
+}
+
+static void explain(const char *call, int error)
+{
+	if (error && SV_CM_WHY->text[0])
+		sv_explain(&sv_rt.adapter, "%s failed with %s", call, strerrorname_np(error));
+}
+
+static void trace_event(const struct rdma_cm_event *event, const char *name)
+{
+	sv_log_trace("%s with status %d on id %p", name, event->status, (void *)event->id);
+}
+
+static void leave(const char *call, int error)
+{
+	explain(call, error);
+	/* A program that polls its channel would fill the trace. */
+	if (sv_log_tracing() && error != EAGAIN)
+		sv_log_trace("%s: %s", call, error ? strerrorname_np(error) : "ok");
+	sv_cm_service_settle();
+	sv_leave();
+}
+
+static uint32_t epoch(void)
+{
+	return sv_cm_service.epoch;
+}
+
+static bool pd_in_use(struct ibv_pd *pd)
+{
+	return sv_pd_of(pd)->object.users;
+}
+
+static bool xrcd_in_use(struct ibv_xrcd *xrcd)
+{
+	return sv_xrcd_of(xrcd)->object.users;
+}
+
+static bool expects_event(struct rdma_cm_id *public)
+{
+	const struct sv_cm_id *id = sv_cm_id_of(public);
+
+	return !TAILQ_EMPTY(&id->queued) || (id->conn && sv_cm_awaits_peer(id->conn));
+}
+
+static const struct sv_cm_group *group_of_event(struct rdma_cm_event *event)
+{
+	return &sv_container_of(event, struct sv_cm_event, event)->group;
+}
+
+static const struct sv_private table = {
+	.enter = enter,
+	.enter_to_release = enter_to_release,
+	.leave = leave,
+	.explain = explain,
+	.trace_event = trace_event,
+	.why = SV_CM_WHY,
+	.epoch = epoch,
+	.pd_in_use = pd_in_use,
+	.xrcd_in_use = xrcd_in_use,
+	.create_channel = sv_cm_channel_create,
+	.destroy_channel = sv_cm_channel_destroy,
+	.get_event = sv_cm_event_get,
+	.ack_event = sv_cm_event_ack,
+	.expects_event = expects_event,
+	.await_acks = sv_cm_await_acks,
+	.migrate = sv_cm_migrate,
+	.create_id = sv_cm_id_create,
+	.close_id = sv_cm_id_close,
+	.free_id = sv_cm_id_free,
+	.set_option = sv_cm_set_option,
+	.bind = sv_cm_bind,
+	.resolve_addr = sv_cm_resolve_addr,
+	.resolve_route = sv_cm_resolve_route,
+	.listen = sv_cm_listen,
+	.connect = sv_cm_id_connect,
+	.prepare_accept = sv_cm_id_prepare_accept,
+	.accept = sv_cm_id_accept,
+	.reject = sv_cm_id_reject,
+	.establish = sv_cm_id_establish,
+	.notify = sv_cm_id_notify,
+	.disconnect = sv_cm_id_disconnect,
+	.init_qp_attr = sv_cm_init_qp_attr,
+	.join = sv_cm_join,
+	.leave_group = sv_cm_leave,
+	.group_of_event = group_of_event,
+};
+
+SV_EXPORT const struct sv_private *sv_private_table(const char *build, size_t size)
+{
+	return !strcmp(build, SV_PRIVATE_BUILD) && size == SV_PRIVATE_SIZE ? &table : NULL;
+}
