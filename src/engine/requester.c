@@ -251,7 +251,7 @@ static sv_always_inline enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe
 /* Each process executes the requests for its own SRQs, so one must be finished with before the next is begun. */
 static bool must_wait_for_other_process(struct sv_qp *qp, const struct sv_wqe *wqe)
 {
-	if (qp->route.kind != SV_ROUTE_LOCAL || sv_slot_of(wqe->srq) == qp->req.peer_slot)
+	if (sv_slot_of(wqe->srq) == qp->req.peer_slot)
 		return false;
 	if (!is_idle(qp))
 		return true;

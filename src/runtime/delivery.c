@@ -116,7 +116,8 @@ static void suspect_all(unsigned slot, const char *what)
 		struct sv_qp *qp = sv_table_get(&sv_rt.adapter.qps, index);
 		char text[96];
 
-		if (qp && qp->req.peer_slot == slot && qp->req.unacked != qp->req.highest)
+		if (qp && qp->route.kind == SV_ROUTE_LOCAL && qp->req.peer_slot == slot &&
+		    qp->req.unacked != qp->req.highest)
 			sv_engine_loss(qp, text,
 				       (size_t)snprintf(text, sizeof(text), "the process of QP %u %s",
 							qp->attr.dest_qp_num, what));

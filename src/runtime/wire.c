@@ -27,16 +27,11 @@ static bool is_our_address(const uint8_t gid[16])
 
 static void deliver(struct sv_udp_rx *rx, struct sv_pkt *pkt)
 {
-	struct sv_path as_joined;
+	bool multicast = sv_gid_is_group(pkt->path->dgid);
 
-	if (sv_unlikely(sv_wire->group)) {
-		as_joined = *pkt->path;
-		memcpy(as_joined.dgid, sv_wire->group, sizeof(as_joined.dgid));
-		pkt->path = &as_joined;
-	}
-	if (sv_unlikely((pkt->dest_qp == SV_MULTICAST_QP) != (sv_wire->group != NULL)))
+	if (sv_unlikely(multicast != (pkt->dest_qp == SV_MULTICAST_QP)))
 		sv_count(rx->counters, SV_COUNT_DROP_NO_QP, 1);
-	else if (!sv_wire->group && sv_udp_slot_of(pkt) == sv_rt.fabric.slot && !is_our_address(pkt->path->dgid))
+	else if (!multicast && sv_udp_slot_of(pkt) == sv_rt.fabric.slot && !is_our_address(pkt->path->dgid))
 		sv_count(rx->counters, SV_COUNT_DROP_ADDRESS, 1);
 	else
 		sv_deliver_from_wire(pkt);

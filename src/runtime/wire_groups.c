@@ -15,9 +15,7 @@ struct sv_wire_group {
 
 static void group_ready(struct sv_watch *watch)
 {
-	sv_wire->group = sv_container_of(watch, struct sv_wire_group, watch)->gid;
 	sv_wire_drain(watch->fd);
-	sv_wire->group = NULL;
 }
 
 static int join_on(const uint8_t gid[16], unsigned ifindex)

@@ -21,7 +21,6 @@ struct sv_wire {
 	struct sv_wire_spare spares[SV_UDP_SOCKETS];
 	struct sv_timer look_again;
 	LIST_HEAD(, sv_wire_group) groups;
-	const uint8_t *group; /* the GID as it was joined, while its socket is being read */
 	struct sv_udp_tx tx;
 	struct sv_udp_rx rx;
 };
