@@ -37,7 +37,8 @@
 	X(DROP_PKEY, "drop_pkey", "UDP packets of another partition")                                                  \
 	X(DROP_ADDRESS, "drop_address", "UDP packets for an address that is not in the GID table")                     \
 	X(DROP_TOO_BIG, "drop_too_big", "Packets larger than the route's MTU")                                         \
-	X(DROP_NOT_SENT, "drop_not_sent", "Packets that a full interface or a firewall did not let out")
+	X(DROP_NOT_SENT, "drop_not_sent", "Packets that a full interface or a firewall did not let out")               \
+	X(MAPPED, "mapped", "Direct transfers and atomics that were done wholly on a peer's mapped pages")
 
 enum sv_counter {
 #define SV_COUNTER_NAME(identifier, name, meaning) SV_COUNT_##identifier,

@@ -16,8 +16,10 @@
 
 struct sv_adapter;
 struct sv_cq;
+struct sv_mr;
 struct sv_pkt;
 struct sv_qp;
+struct sv_region;
 struct sv_wqe;
 
 enum sv_kind {
@@ -88,6 +90,8 @@ struct sv_host {
 	enum sv_direct (*direct)(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
 	/* Returns once no peer is copying under this withdrawn key record, or through this QP. The other is 0. */
 	void (*revoke)(struct sv_adapter *adapter, uint32_t key_index, uint32_t qp_num);
+	/* A region is about to cover this memory; or, with NULL, no longer covers any. */
+	void (*cover)(struct sv_mr *mr, const struct sv_region *region);
 	/* Fills in where a path leads. */
 	void (*route)(struct sv_device *device, struct sv_route *route);
 	/* Chooses a connected QP's `carriage` for its route. */

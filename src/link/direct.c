@@ -1,19 +1,16 @@
 /*
  * Direct copies by cross-memory attach, and their revocation, which never waits for a stopped process.
  *
- * The copier writes the remote iovec into its guard, marks the guard busy, fences, and checks that the records are
- * still as it found them. The owner withdraws a record, fences, and looks at each guard: so one of the two sees the
- * other. An owner that finds a busy guard points the iovec at address 0, after which a system call that has not begun
- * copies nothing, and waits only for one that has.
+ * link/guard.h has the copier's half. An owner that finds a busy guard points the iovec at address 0, after which a
+ * system call that has not begun copies nothing, and waits only for one that has.
  */
 #include "link/direct.h"
 
-#include "link/peer.h"
+#include "link/mapped.h"
 #include "os/system.h"
 #include "os/tasks.h"
 
 #include <errno.h>
-#include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -21,7 +18,8 @@
 #define MOST_WAIT (10 * SV_SEC)
 
 enum {
-	QUICK_SPINS = 2000
+	QUICK_SPINS = 2000,
+	WORTH_SPLITTING = 32768, /* mapped bytes that repay a system call for each edge */
 };
 
 _Static_assert(sizeof(((struct sv_guard *)NULL)->remote) == 2 * sizeof(struct iovec), "the guard's iovec");
@@ -44,54 +42,16 @@ void sv_direct_probe(struct sv_peer *peer)
 					  nonce == peer->public->nonce));
 }
 
-/* The kernel clears the owner's number before the process loses its memory, by exit or by exec, and its pid. */
-static bool is_alive(const struct sv_peer *peer)
-{
-	return peer->self || (__atomic_load_n(&peer->public->alive.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK);
-}
-
 const struct sv_records *sv_direct_records(const struct sv_peer *peer)
 {
-	if (!peer->can_copy || !atomic_load_explicit(&peer->theirs->invites, memory_order_relaxed) || !is_alive(peer))
-		return NULL;
-	return &peer->public->records;
-}
-
-/* What a check found, and must still hold once the guard is up. */
-struct grant {
-	const struct sv_key_record *key;
-	const struct sv_qp_record *qp;
-	uint32_t key_version;
-	uint64_t address;
-};
-
-static bool look_up(const struct sv_peer *peer, const struct sv_reach *reach, bool remote, struct grant *grant)
-{
-	const struct sv_records *records = sv_direct_records(peer);
-	struct sv_key_use use = reach->use;
-
-	if (!records || !(grant->key = sv_key_find(records, use.key, remote)))
-		return false;
-	grant->qp = &records->qps[sv_index_of(reach->qp_num)];
-	/* Pairs with the release in sv_record_publish(). */
-	grant->key_version = atomic_load_explicit(&grant->key->version, memory_order_acquire);
-	use.pd = grant->qp->pd;
-	use.qp = remote ? reach->qp_num : 0;
-	grant->address = sv_key_address(grant->key, use.iova);
-	return (grant->key_version & reach->qp_version & 1) && sv_key_check(grant->key, &use, remote) == SV_KEY_OK;
-}
-
-static bool still_holds(const struct grant *grant, const struct sv_reach *reach)
-{
-	return atomic_load_explicit(&grant->key->version, memory_order_relaxed) == grant->key_version &&
-	       atomic_load_explicit(&grant->qp->version, memory_order_relaxed) == reach->qp_version;
+	return peer->can_copy && sv_peer_invites(peer) ? &peer->public->records : NULL;
 }
 
 bool sv_direct_check(const struct sv_peer *peer, const struct sv_reach *reach)
 {
-	struct grant grant;
+	struct sv_grant grant;
 
-	return look_up(peer, reach, true, &grant);
+	return sv_direct_records(peer) && sv_grant_look_up(peer, reach, true, &grant);
 }
 
 static bool overlaps(const struct iovec *piece, uint64_t address, uint64_t length)
@@ -113,42 +73,65 @@ static unsigned aim(struct sv_guard *guard, uint64_t address, uint64_t length, b
 	uint64_t last_line = (address + length - 1) & ~(uint64_t)(SV_CACHE_LINE - 1);
 	uint64_t body = write && last_line > address ? last_line - address : length;
 
-	atomic_store_explicit(&guard->remote[0].base, address, memory_order_relaxed);
 	atomic_store_explicit(&guard->remote[0].length, body, memory_order_relaxed);
 	atomic_store_explicit(&guard->remote[1].base, address + body, memory_order_relaxed);
 	atomic_store_explicit(&guard->remote[1].length, length - body, memory_order_relaxed);
 	return body < length ? 2 : 1;
 }
 
-bool sv_direct_copy(struct sv_peer *peer, const struct sv_reach *reach, enum sv_direction direction,
-		    const struct iovec *pieces, unsigned count)
+static bool copy_by_kernel(struct sv_peer *peer, const struct sv_grant *grant, const struct sv_reach *reach, bool write,
+			   const struct iovec *pieces, unsigned count)
 {
 	struct sv_guard *guard = &peer->mine->guard;
-	uint32_t busy = atomic_load_explicit(&guard->busy, memory_order_relaxed) | 1;
-	bool write = direction == SV_DIRECT_WRITE;
-	struct grant grant;
-	unsigned parts;
+	unsigned parts = aim(guard, grant->address, reach->use.length, write);
 	long copied = 0;
 
-	if (!look_up(peer, reach, direction != SV_DIRECT_FETCH, &grant))
-		return false;
-	if (peer->self)
-		return still_holds(&grant, reach) &&
-		       copy_within(grant.address, reach->use.length, write, pieces, count);
-	parts = aim(guard, grant.address, reach->use.length, write);
-	atomic_store_explicit(&guard->key_index, (uint32_t)(grant.key - peer->public->records.keys),
-			      memory_order_relaxed);
-	atomic_store_explicit(&guard->qp_num, reach->qp_num, memory_order_relaxed);
-	atomic_store_explicit(&guard->busy, busy, memory_order_release);
-	/* Pairs with the fence in sv_direct_revoke(): either we see the withdrawal or the owner sees the guard. */
-	sv_full_fence();
-	if (still_holds(&grant, reach))
+	if (sv_guard_raise(peer, grant, reach))
 		copied = syscall(write ? SYS_process_vm_writev : SYS_process_vm_readv, peer->pid, pieces, count,
 				 guard->remote, parts, 0);
-	atomic_store_explicit(&guard->busy, busy + 1, memory_order_release);
+	sv_guard_lower(peer);
 	if (sv_unlikely(copied < 0) && errno != EFAULT && errno != ENOMEM)
 		set_can_copy(peer, false);
 	return copied == (long)reach->use.length;
+}
+
+/* A region's partial first and last pages never move, so the kernel copies what lies on either side of a view. */
+static sv_noinline bool copy_around_view(struct sv_peer *peer, struct sv_grant grant, struct sv_reach reach, bool write,
+					 const struct iovec *piece, const struct sv_view *view)
+{
+	uint64_t start = grant.address, end = start + reach.use.length;
+	uint64_t bounds[] = { start, sv_max(start, view->start), sv_min(end, view->end), end };
+
+	for (unsigned i = 0; i < 3; i++) {
+		struct iovec part = { (char *)piece->iov_base + (bounds[i] - start), bounds[i + 1] - bounds[i] };
+
+		grant.address = bounds[i];
+		reach.use.length = part.iov_len;
+		if (i == 1 ? !sv_mapped_copy(peer, &grant, &reach, view->base + (bounds[i] - view->start), write, &part,
+					     1)
+			   : part.iov_len && !copy_by_kernel(peer, &grant, &reach, write, &part, 1))
+			return false;
+	}
+	return true;
+}
+
+bool sv_direct_copy(struct sv_peer *peer, const struct sv_reach *reach, enum sv_direction direction,
+		    const struct iovec *pieces, unsigned count)
+{
+	uint64_t length = reach->use.length;
+	bool write = direction == SV_DIRECT_WRITE;
+	const struct sv_view *view;
+	struct sv_grant grant;
+
+	if (!sv_direct_records(peer) || !sv_grant_look_up(peer, reach, direction != SV_DIRECT_FETCH, &grant))
+		return false;
+	if (peer->self)
+		return sv_grant_holds(peer, &grant, reach) && copy_within(grant.address, length, write, pieces, count);
+	if (peer->views && length >= WORTH_SPLITTING && count == 1 && pieces->iov_base != SV_NOWHERE &&
+	    (view = sv_mapped_search(peer, &grant, length)) &&
+	    sv_min(grant.address + length, view->end) - sv_max(grant.address, view->start) >= WORTH_SPLITTING)
+		return copy_around_view(peer, grant, *reach, write, pieces, view);
+	return copy_by_kernel(peer, &grant, reach, write, pieces, count);
 }
 
 static bool has_moved_on(const struct sv_guard *guard, uint32_t busy)
@@ -180,7 +163,14 @@ void sv_direct_revoke(struct sv_shm *shm, uint32_t key_index, uint32_t qp_num)
 
 		if ((busy & 1) &&
 		    (key_index ? atomic_load_explicit(&guard->key_index, memory_order_relaxed) == key_index
-			       : atomic_load_explicit(&guard->qp_num, memory_order_relaxed) == qp_num))
+			       : !qp_num || atomic_load_explicit(&guard->qp_num, memory_order_relaxed) == qp_num))
 			wait_out(peer, busy);
 	}
+}
+
+void sv_direct_hold_off(struct sv_shm *shm, struct sv_public *public, bool on)
+{
+	atomic_fetch_add_explicit(&public->moves, 1, memory_order_release);
+	if (on)
+		sv_direct_revoke(shm, 0, 0);
 }

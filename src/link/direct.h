@@ -33,5 +33,9 @@ bool sv_direct_check(const struct sv_peer *peer, const struct sv_reach *reach);
 bool sv_direct_copy(struct sv_peer *peer, const struct sv_reach *reach, enum sv_direction direction,
 		    const struct iovec *pieces, unsigned count);
 
-/* Returns once no peer is copying under this withdrawn key, or through this withdrawn QP. The other is 0. */
+/* Returns once no peer is copying under this withdrawn key, or through this withdrawn QP. One or both are 0; both stand
+ * for any. */
 void sv_direct_revoke(struct sv_shm *shm, uint32_t key_index, uint32_t qp_num);
+
+/* While this is on, no peer copies directly: the process is moving its pages. Calls alternate, starting with true. */
+void sv_direct_hold_off(struct sv_shm *shm, struct sv_public *public, bool on);

@@ -23,6 +23,8 @@ struct sv_peer {
 	uint16_t ack_serial;
 	uint8_t slot;
 	bool touched, owing, self, can_copy;
+	uint32_t guard_count;   /* odd while the guard is up */
+	struct sv_views *views; /* of its pages, if it runs under --map-memory; otherwise NULL */
 	struct sv_peer *next_touched, *next_owing;
 
 	uint64_t last_kept_ack;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/extents.h"
 #include "base/records.h"
 
 #include <pthread.h>
@@ -23,6 +24,7 @@ struct sv_public {
 	uint32_t slot;
 	uint64_t nonce, nonce_address; /* a peer that can read the one at the other may copy directly */
 	uint8_t devices, ethernet;
+	_Atomic uint32_t moves; /* odd while pages move, and `extents` change with them */
 
 	/*
 	 * Even while someone in the process will look at its rings again unasked. Otherwise a new odd number for each
@@ -34,5 +36,6 @@ struct sv_public {
 	_Alignas(SV_CACHE_LINE) pthread_mutex_t alive;
 
 	_Alignas(SV_CACHE_LINE) struct sv_listener_record listeners[SV_MAX_LISTED];
+	struct sv_extents extents;
 	struct sv_records records;
 };

@@ -38,6 +38,8 @@ struct sv_shm {
 	struct sv_poller *poller;
 	struct sv_public *public;
 	int public_fd;
+	int pages_fd; /* under --map-memory; otherwise -1 */
+	unsigned view_count;
 	uid_t uid;
 	struct sv_watch listener;
 	LIST_HEAD(, sv_peer) peers;
@@ -47,7 +49,7 @@ struct sv_shm {
 	struct sv_lookout lookouts[2 * SV_SLOTS]; /* two processes that connect at once keep both links */
 };
 
-/* The caller has filled in `user` to `public_fd`. Returns 0 or an errno. */
+/* The caller has filled in `user` to `pages_fd`. Returns 0 or an errno. */
 int sv_shm_open(struct sv_shm *shm);
 void sv_shm_close(struct sv_shm *shm);
 /* In a forked child: closes descriptors, and changes nothing that the parent shares. */

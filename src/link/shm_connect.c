@@ -3,8 +3,7 @@
  * once and never waits for a peer that is stopped. The socket then serves as the doorbell, and its hang-up as the news
  * of the peer's death.
  */
-#include "link/direct.h"
-#include "link/peer.h"
+#include "link/mapped.h"
 #include "os/system.h"
 
 #include <errno.h>
@@ -16,9 +15,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+/* An answer has no rings, and the file of pages is optional. Those that are sent close up. */
 enum {
 	PUBLIC_FD,
 	RINGS_FD,
+	PAGES_FD,
 	FDS
 };
 
@@ -45,13 +46,15 @@ static int greet(struct sv_peer *peer, int rings_fd)
 {
 	struct greeting greeting = { SV_FABRIC_VERSION, peer->shm->fabric->slot };
 	int fds[FDS] = { [PUBLIC_FD] = peer->shm->public_fd, [RINGS_FD] = rings_fd };
-	size_t fd_bytes = (rings_fd < 0 ? 1 : FDS) * sizeof(int);
+	unsigned pages_at = rings_fd < 0 ? RINGS_FD : PAGES_FD;
+	size_t fd_bytes = (pages_at + (peer->shm->pages_fd >= 0)) * sizeof(int);
 	struct iovec data = { &greeting, sizeof(greeting) };
 	union control control = { .room = { 0 } };
 	struct msghdr message = {
 		.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = CMSG_SPACE(fd_bytes)
 	};
 
+	fds[pages_at] = peer->shm->pages_fd;
 	control.header.cmsg_len = CMSG_LEN(fd_bytes);
 	control.header.cmsg_level = SOL_SOCKET;
 	control.header.cmsg_type = SCM_RIGHTS;
@@ -95,6 +98,7 @@ static void unlist(struct sv_peer *peer)
 static void destroy(struct sv_peer *peer)
 {
 	unlist(peer);
+	sv_mapped_close(peer, false);
 	if (!peer->self) {
 		sv_poller_remove(peer->shm->poller, &peer->watch);
 		close(peer->watch.fd);
@@ -145,6 +149,7 @@ static bool accept_greeting(struct sv_peer *peer, const struct greeting *greetin
 	peer->public = sv_shared_map(fds[PUBLIC_FD], sizeof(*peer->public), false);
 	if (!peer->public)
 		return false;
+	sv_mapped_open(peer, fds[peer->pair ? RINGS_FD : PAGES_FD]);
 	if (!peer->pair) {
 		if (shm->count == SV_COUNT(shm->lookouts) ||
 		    !(pair = sv_shared_map(fds[RINGS_FD], sizeof(*pair), true)))
@@ -167,7 +172,7 @@ static ssize_t read_greeting(struct sv_peer *peer)
 	};
 	ssize_t length = recvmsg(peer->watch.fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 	const struct cmsghdr *header = length > 0 ? CMSG_FIRSTHDR(&message) : NULL;
-	int fds[FDS] = { -1, -1 };
+	int fds[FDS] = { -1, -1, -1 };
 
 	if (header && header->cmsg_type == SCM_RIGHTS)
 		memcpy(fds, CMSG_DATA(header), sv_min(header->cmsg_len - CMSG_LEN(0), sizeof(fds)));
@@ -336,6 +341,7 @@ void sv_shm_forget(struct sv_shm *shm)
 		next = LIST_NEXT(peer, link);
 		if (!peer->self)
 			close(peer->watch.fd);
+		sv_mapped_close(peer, true);
 		free(peer);
 	}
 	memset(shm, 0, sizeof(*shm));

@@ -3,6 +3,7 @@
 
 #include "base/copy.h"
 #include "os/mappings.h"
+#include "os/restartable.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -45,7 +46,7 @@ static void pass_on(int number, siginfo_t *info, void *context)
 
 static void on_fault(int number, siginfo_t *info, void *context)
 {
-	if (info->si_code <= 0 || !sv_copy_recover(context))
+	if (info->si_code <= 0 || !(sv_copy_recover(context) || sv_restartable_recover(context)))
 		pass_on(number, info, context);
 }
 

@@ -90,19 +90,19 @@ bool sv_restartable_works(void)
 }
 
 bool sv_restartable_copy(sv_unused void *to, sv_unused const void *from, sv_unused size_t length,
-			 sv_unused const _Atomic size_t *allowed)
+			 sv_unused const _Atomic uintptr_t *allowed)
 {
 	return false;
 }
 
 bool sv_restartable_fetch_add(sv_unused uint64_t *word, sv_unused uint64_t add, sv_unused uint64_t *old,
-			      sv_unused const _Atomic size_t *allowed)
+			      sv_unused const _Atomic uintptr_t *allowed)
 {
 	return false;
 }
 
 bool sv_restartable_compare_swap(sv_unused uint64_t *word, sv_unused uint64_t swap, sv_unused uint64_t *old,
-				 sv_unused const _Atomic size_t *allowed)
+				 sv_unused const _Atomic uintptr_t *allowed)
 {
 	return false;
 }

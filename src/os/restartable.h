@@ -16,11 +16,11 @@
 bool sv_restartable_works(void);
 
 /* The areas do not overlap, and `length` is not 0. A fault on either is a failure, as with sv_copy(). */
-bool sv_restartable_copy(void *to, const void *from, size_t length, const _Atomic size_t *allowed);
+bool sv_restartable_copy(void *to, const void *from, size_t length, const _Atomic uintptr_t *allowed);
 
-bool sv_restartable_fetch_add(uint64_t *word, uint64_t add, uint64_t *old, const _Atomic size_t *allowed);
+bool sv_restartable_fetch_add(uint64_t *word, uint64_t add, uint64_t *old, const _Atomic uintptr_t *allowed);
 /* `*old` brings the value to compare with. */
-bool sv_restartable_compare_swap(uint64_t *word, uint64_t swap, uint64_t *old, const _Atomic size_t *allowed);
+bool sv_restartable_compare_swap(uint64_t *word, uint64_t swap, uint64_t *old, const _Atomic uintptr_t *allowed);
 
 /* For the signal handler: true if the fault was in one of the above, which fails once the handler returns. */
 bool sv_restartable_recover(const void *ucontext);

@@ -6,6 +6,7 @@
 #include "link/peer.h"
 #include "os/system.h"
 #include "runtime/events.h"
+#include "runtime/map_memory.h"
 #include "runtime/routing.h"
 #include "runtime/wire.h"
 #include "runtime/xrc.h"
@@ -83,6 +84,7 @@ const struct sv_host sv_runtime_host = {
 	.dropped = sv_host_dropped,
 	.direct = sv_host_direct,
 	.revoke = revoke_copies,
+	.cover = sv_map_memory_cover,
 	.route = sv_route_resolve,
 	.connect = choose_carriage,
 	.completion_event = sv_completion_event_queue,

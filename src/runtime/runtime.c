@@ -9,6 +9,7 @@
 #include "runtime/events.h"
 #include "runtime/groups.h"
 #include "runtime/host.h"
+#include "runtime/map_memory.h"
 #include "runtime/port.h"
 #include "runtime/progress.h"
 #include "runtime/routing.h"
@@ -44,10 +45,12 @@ static void place_counters(struct sv_slot_counters *counters)
 static void before_fork(void)
 {
 	sv_lock(&sv_rt.lock);
+	sv_map_memory_before_fork();
 }
 
 static void in_parent(void)
 {
+	sv_map_memory_after_fork();
 	sv_unlock(&sv_rt.lock);
 }
 
@@ -83,6 +86,7 @@ static void in_child(void)
 		sv_xrc_forget();
 		sv_groups_forget();
 		sv_tap_forget();
+		sv_map_memory_close();
 		if (sv_rt.wired)
 			sv_wire_forget();
 		if (sv_rt.active) {
@@ -189,6 +193,7 @@ static int create_public(void)
 
 static void stop(void)
 {
+	sv_map_memory_close();
 	sv_tap_close();
 	if (sv_rt.wired)
 		sv_wire_close();
@@ -237,6 +242,8 @@ static int start(void)
 	error = sv_tap_open();
 	if (error)
 		stop();
+	else
+		sv_map_memory_open();
 	return error;
 }
 
@@ -295,6 +302,7 @@ static int open_to_peers(void)
 	shm->poller = &sv_rt.poller;
 	shm->public = sv_rt.public;
 	shm->public_fd = sv_rt.public_fd;
+	shm->pages_fd = sv_map_memory_fd();
 	if ((error = sv_poller_add(&sv_rt.poller, alarm)) || (error = sv_shm_open(shm))) {
 		close(alarm->fd);
 		shm->fabric = NULL;

@@ -2,8 +2,7 @@
  * When a one-sided request is copied directly, and when it takes the ring. A direct copy is done only where the
  * responder would have accepted the packet; on any doubt the request is declined, and the responder gives the verdict.
  */
-#include "link/direct.h"
-#include "link/peer.h"
+#include "link/mapped.h"
 #include "os/system.h"
 #include "runtime/host.h"
 #include "runtime/runtime.h"
@@ -53,7 +52,8 @@ static void note_gap(struct sv_qp *qp)
 }
 
 /* Fills in the QP's half of `reach`, if the peer's QP would take this QP's next packet. */
-static bool is_admitted(const struct sv_qp *qp, const struct sv_records *records, struct sv_reach *reach)
+static sv_always_inline bool is_admitted(const struct sv_qp *qp, const struct sv_records *records,
+					 struct sv_reach *reach)
 {
 	const struct sv_qp_record *record = &records->qps[sv_index_of(qp->attr.dest_qp_num)];
 
@@ -67,7 +67,7 @@ static bool is_admitted(const struct sv_qp *qp, const struct sv_records *records
 	       (qp->route.device == SV_ANY_DEVICE || qp->route.device == record->device);
 }
 
-static void count(struct sv_qp *qp, uint32_t length)
+static sv_always_inline void count(struct sv_qp *qp, uint32_t length)
 {
 	struct sv_counters *counters = qp->device->counters;
 
@@ -81,21 +81,38 @@ static void count(struct sv_qp *qp, uint32_t length)
 	sv_runtime_note_traffic();
 }
 
+static sv_always_inline struct sv_reach reach_of(const struct sv_wqe *wqe)
+{
+	unsigned access = wqe->opcode == IBV_WR_RDMA_WRITE  ? IBV_ACCESS_REMOTE_WRITE
+			  : wqe->opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ
+							    : IBV_ACCESS_REMOTE_ATOMIC;
+
+	return (struct sv_reach){
+		.use = { .key = wqe->rkey, .access = access, .iova = wqe->remote_addr, .length = wqe->length }
+	};
+}
+
+/* The request's own memory, for its next `length` bytes. */
+static sv_always_inline bool resolve_chunk(struct sv_qp *qp, struct sv_wqe *wqe, uint32_t length,
+					   struct sv_pieces *pieces)
+{
+	if (!(wqe->flags & IBV_SEND_INLINE))
+		return !sv_sges_resolve(qp->adapter, sv_wqe_pd(qp, wqe), wqe->sge, qp->shortcut.copied, length,
+					wqe->opcode == IBV_WR_RDMA_WRITE ? 0 : IBV_ACCESS_LOCAL_WRITE, pieces);
+	pieces->count = 1;
+	pieces->piece[0] = (struct iovec){ wqe->sge, length };
+	return true;
+}
+
 static bool copy_chunk(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, struct sv_reach *reach)
 {
 	uint32_t offset = qp->shortcut.copied, length = (uint32_t)sv_min(wqe->length - offset, CHUNK);
 	bool write = wqe->opcode == IBV_WR_RDMA_WRITE;
 	struct sv_pieces pieces;
 
-	if (length < wqe->length && !offset && !sv_direct_check(peer, reach))
+	if ((length < wqe->length && !offset && !sv_direct_check(peer, reach)) ||
+	    !resolve_chunk(qp, wqe, length, &pieces))
 		return false;
-	if (wqe->flags & IBV_SEND_INLINE) {
-		pieces.count = 1;
-		pieces.piece[0] = (struct iovec){ wqe->sge, length };
-	} else if (sv_sges_resolve(qp->adapter, sv_wqe_pd(qp, wqe), wqe->sge, offset, length,
-				   write ? 0 : IBV_ACCESS_LOCAL_WRITE, &pieces)) {
-		return false;
-	}
 	reach->use.iova += offset;
 	reach->use.length = length;
 	if (!sv_direct_copy(peer, reach, write ? SV_DIRECT_WRITE : SV_DIRECT_READ, pieces.piece, pieces.count))
@@ -109,12 +126,7 @@ static sv_noinline enum sv_direct try_copy(struct sv_qp *qp, struct sv_wqe *wqe,
 {
 	const struct sv_records *records = sv_direct_records(peer);
 	bool small = wqe->length < LARGE && !peer->self;
-	struct sv_reach reach = {
-		.use.key = wqe->rkey,
-		.use.access = wqe->opcode == IBV_WR_RDMA_WRITE ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ,
-		.use.iova = wqe->remote_addr,
-		.use.length = wqe->length,
-	};
+	struct sv_reach reach = reach_of(wqe);
 	bool admitted = records && is_admitted(qp, records, &reach);
 
 	if (admitted && !idle)
@@ -133,16 +145,71 @@ static sv_noinline enum sv_direct try_copy(struct sv_qp *qp, struct sv_wqe *wqe,
 	return SV_DIRECT_DONE;
 }
 
+/* An atomic cannot be taken back, so its result's place is tried first. */
+static sv_noinline bool do_atomic(struct sv_wqe *wqe, struct sv_peer *peer, const struct sv_grant *grant,
+				  const struct sv_reach *reach, char *at, const struct sv_pieces *pieces)
+{
+	bool add = wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	uint64_t old = wqe->atomic.compare_add, before;
+
+	if (((uintptr_t)at | wqe->remote_addr) % sizeof(old) ||
+	    !sv_copy_gather(&before, pieces->piece, pieces->count) ||
+	    !sv_copy_scatter(pieces->piece, pieces->count, &before) ||
+	    !sv_mapped_atomic(peer, grant, reach, (uint64_t *)at, add, add ? old : wqe->atomic.swap, &old))
+		return false;
+	sv_copy_scatter(pieces->piece, pieces->count, &old);
+	return true;
+}
+
+/* A stream that began in the ring never finds the QP idle. It is worth one wait if it is all for the same region. */
+static bool follows_its_like(const struct sv_qp *qp, const struct sv_wqe *wqe)
+{
+	const struct sv_wqe *previous = sv_sq_at(&qp->sq, qp->sq.next - 1);
+
+	return sv_qp_is_reliable(qp) && (previous->flags & SV_WQE_ONE_SIDED) && previous->rkey == wqe->rkey;
+}
+
+/* For a request that lies wholly on the peer's mapped pages. Any size is fastest so, and no ptrace right is needed. */
+static sv_noinline enum sv_direct try_mapped(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool idle)
+{
+	uint32_t offset = qp->shortcut.copied, length = (uint32_t)sv_min(wqe->length - offset, CHUNK);
+	struct sv_reach reach = reach_of(wqe);
+	struct sv_pieces pieces;
+	struct sv_grant grant;
+	char *at;
+
+	if (!sv_peer_invites(peer) || !is_admitted(qp, &peer->public->records, &reach) ||
+	    !sv_grant_look_up(peer, &reach, true, &grant) || !(at = sv_mapped_address(peer, &grant, wqe->length)))
+		return SV_DIRECT_DECLINED;
+	if (!idle)
+		return follows_its_like(qp, wqe) ? SV_DIRECT_LATER : SV_DIRECT_DECLINED;
+	if (!resolve_chunk(qp, wqe, length, &pieces) ||
+	    !(reach.use.access == IBV_ACCESS_REMOTE_ATOMIC
+		      ? do_atomic(wqe, peer, &grant, &reach, at, &pieces)
+		      : sv_mapped_copy(peer, &grant, &reach, at + offset, wqe->opcode == IBV_WR_RDMA_WRITE,
+				       pieces.piece, pieces.count)))
+		return SV_DIRECT_DECLINED;
+	count(qp, length);
+	sv_count(qp->device->counters, SV_COUNT_MAPPED, 1);
+	qp->shortcut.copied = offset + length < wqe->length ? offset + length : 0;
+	return qp->shortcut.copied ? SV_DIRECT_PARTLY : SV_DIRECT_DONE;
+}
+
 enum sv_direct sv_host_direct(struct sv_qp *qp, struct sv_wqe *wqe, bool idle)
 {
 	struct sv_peer *peer = sv_rt.shm.by_slot[qp->req.peer_slot];
+	enum sv_direct mapped;
 
-	/* Atomics by cross-memory attach would lose updates against the target's own. */
-	if (!peer || !wqe->length || (wqe->opcode != IBV_WR_RDMA_WRITE && wqe->opcode != IBV_WR_RDMA_READ))
+	if (!peer || !wqe->length)
 		return SV_DIRECT_DECLINED;
 	/* UC completes a request when it enters the ring, which a direct copy must not overtake. */
 	if (qp->ibv.qp_type == IBV_QPT_UC)
 		idle = idle && sv_shm_is_caught_up(peer);
+	if (peer->views && (mapped = try_mapped(qp, wqe, peer, idle)) != SV_DIRECT_DECLINED)
+		return mapped;
+	/* Atomics by cross-memory attach would lose updates against the target's own. */
+	if (wqe->opcode != IBV_WR_RDMA_WRITE && wqe->opcode != IBV_WR_RDMA_READ)
+		return SV_DIRECT_DECLINED;
 	if (wqe->length < LARGE && is_in_stream(qp, idle))
 		return SV_DIRECT_DECLINED;
 	return try_copy(qp, wqe, peer, idle);

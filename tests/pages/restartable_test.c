@@ -13,7 +13,7 @@
 
 #define AREA (1 << 20)
 
-static const _Atomic size_t yes = 1, no = 0;
+static const _Atomic uintptr_t yes = 1, no = 0;
 
 static void every_length_is_copied_exactly_and_only_if_allowed(void **state)
 {
@@ -68,7 +68,7 @@ static void a_fault_is_a_failure(void **state)
 }
 
 struct shared {
-	_Atomic size_t allowed;
+	_Atomic uintptr_t allowed;
 	atomic_ulong calls, added;
 	uint64_t word;
 	char area[AREA];

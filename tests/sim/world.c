@@ -26,6 +26,10 @@ static void revoke(sv_unused struct sv_adapter *adapter, sv_unused uint32_t key_
 {
 }
 
+static void cover(sv_unused struct sv_mr *mr, sv_unused const struct sv_region *region)
+{
+}
+
 static void route(struct sv_device *device, struct sv_route *to)
 {
 	to->kind = sim_node_of(device->adapter)->sim->link.wire ? SV_ROUTE_WIRE : SV_ROUTE_LOCAL;
@@ -69,6 +73,7 @@ static const struct sv_host host = {
 	.send = sim_link_send,
 	.dropped = sim_link_dropped,
 	.revoke = revoke,
+	.cover = cover,
 	.route = route,
 	.connect = choose_carriage,
 	.completion_event = completion_event,
