@@ -247,6 +247,7 @@ bool sv_target_deliver(struct sv_target *target, const struct sv_pkt *pkt, bool 
 {
 	struct sv_qp *responder = sv_target_responder(target);
 	uint32_t expected = responder->resp.psn;
+	bool had_failed = responder->state == IBV_QPS_ERR;
 
 	if ((pkt->flags & SV_PKT_FROM_WIRE) && may_wait && should_wait_for_turn(target, pkt, expected))
 		return false;
@@ -257,6 +258,9 @@ bool sv_target_deliver(struct sv_target *target, const struct sv_pkt *pkt, bool 
 		atomic_store_explicit(&target->record->msn, responder->resp.msn, memory_order_relaxed);
 		atomic_store_explicit(&target->record->psn, responder->resp.psn, memory_order_release);
 	}
+	/* A failed receive raises no event, which is how the other processes hear of other failures. */
+	if (sv_unlikely(responder->state == IBV_QPS_ERR && !had_failed))
+		announce_change(target, IBV_QPS_ERR);
 	sv_engine_transmit(responder);
 	return true;
 }

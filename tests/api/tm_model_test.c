@@ -246,15 +246,16 @@ static void on_completion(const struct tm_wc *wc)
 
 static void take_a_step(void)
 {
-	uint32_t choice = sv_random_below(&a.random, 16);
+	/* Now the receives run ahead of the messages, and now they lag. */
+	uint32_t eagerness = a.arrival_count % 200 < 160 ? 10 : 2, choice = sv_random_below(&a.random, 16);
 	bool may_operate = a.posted_operations - a.seen_operations < 64;
 	struct tm_wc wc;
 
-	if (choice < 5 && may_operate && a.occupied < LIST_SIZE && a.receive_count < RECEIVES)
+	if (choice < eagerness && may_operate && a.occupied < LIST_SIZE && a.receive_count < RECEIVES)
 		post_receive();
-	else if (choice == 5 && may_operate && !sv_random_below(&a.random, 4))
+	else if (choice == 10 && may_operate)
 		cancel_receive();
-	else if (choice == 6 && may_operate && a.handled != a.reported)
+	else if (choice == 11 && may_operate && a.handled != a.reported)
 		operate(IBV_WR_TAG_SYNC, 0);
 	else if (tm_poll(&wc, 0))
 		on_completion(&wc);
@@ -273,7 +274,9 @@ static void receive_all(void)
 			a.oldest_receive++;
 		take_a_step();
 	}
-	CHECK(a.by_device && a.by_software && a.cancelled); /* every path was taken */
+	fprintf(stderr, "matched by the device: %d, by software: %d; cancelled: %d\n", a.by_device, a.by_software,
+		a.cancelled);
+	CHECK(a.by_device > 50 && a.by_software > 10 && a.cancelled > 50); /* every path was taken */
 }
 
 /* ---- The sender ---- */

@@ -72,6 +72,28 @@ PROCESS_PUPPET_TEST(xrcd_two_processes)
 	CHECK(expect_event(IBV_EVENT_QP_ACCESS_ERR).element.qp == target);
 }
 
+/* No event reports this failure, yet every process must know of it. */
+PROCESS_PUPPET_TEST(xrc_target_that_fails_in_one_process_fails_in_all)
+{
+	int fd = scratch_file(), sock;
+	pid_t sibling = fork_sibling(&sock);
+	struct ibv_xrcd *xrcd = MADE(open_xrcd(fd, O_CREAT));
+	struct xrc_srq srq = xrc_srq(xrcd, here.rx_mr, 0);
+	struct ibv_qp *target;
+
+	if (!sibling) {
+		tell_number(sock, srq.number);
+		EXPECT(srq.cq, 0, IBV_WC_LOC_LEN_ERR);
+		meet_over(sock);
+		_exit(0);
+	}
+	target = xrc_target(xrcd);
+	EQ(xrc_run(xrc_join(target), hear_number(sock), request(IBV_WR_SEND, 1), 0, SLOT + 1), IBV_WC_REM_INV_REQ_ERR);
+	meet_over(sock);
+	EQ(state_of(target), IBV_QPS_ERR);
+	reap(sibling);
+}
+
 /* In a sibling: makes a target, connects it as told, and exits at a sign without destroying anything. */
 static _Noreturn void create_target_and_leave(int fd, int sock)
 {
