@@ -18,7 +18,7 @@ MAY_INCLUDE = {
     "link": "base packet os",
     "diag": "base packet core os",
     "runtime": BELOW_RUNTIME,
-    "verbs": "base core diag runtime",
+    "verbs": "base core engine os diag runtime",
     "rdmacm": "base os runtime/private.h",
     "rsocket": "base os",
     "shim": "base",

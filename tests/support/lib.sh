@@ -13,7 +13,7 @@ sv_server=(softverbs run --)
 sv_client=(softverbs run --)
 sv_address=127.0.0.1
 # The longest that one program or one wait may take, in seconds.
-sv_patience=60
+sv_patience=${SV_PATIENCE:-60}
 
 sv_fail() {
 	echo "FAIL: $*" >&2
