@@ -48,15 +48,16 @@ static void hold(struct sv_udp_acks *acks, struct sv_udp_tx *tx, const struct sv
 enum sv_sent sv_udp_acks_send(struct sv_udp_acks *acks, struct sv_udp_tx *tx, const struct sv_pkt *pkt,
 			      const struct sv_path *path, struct sv_counters *counters)
 {
+	bool is_reply = sv_traits[pkt->opcode] & (SV_IS_SEND | SV_IS_WRITE);
+
 	if (sv_pkt_is_plain_ack(pkt)) {
 		hold(acks, tx, pkt, path, counters);
 		return SV_SENT;
 	}
-	if (sv_traits[pkt->opcode] & SV_IS_RESPONSE) {
-		/* A QP's responses keep their order. */
-		if (find(acks, pkt->dest_qp, path))
-			release(acks, tx);
-	} else if (acks->awaited) {
+	/* Only a reply may overtake its QP's ACK, which as the shorter packet must come last in their run. */
+	if (!(is_reply && acks->replies == DIALOGUE) && find(acks, pkt->dest_qp, path))
+		release(acks, tx);
+	if (is_reply && acks->awaited) {
 		acks->awaited = false;
 		acks->replies += acks->replies < DIALOGUE;
 	}

@@ -191,10 +191,12 @@ static void acks_coalesce_but_are_not_overtaken(void **state sv_unused)
 	queue(&ipv4, SV_ACK, 1, 0);
 	queue(&ipv4, SV_ACK, 2, 0);
 	queue(&ipv4, SV_ATOMIC_ACK, 3, 0);
+	queue(&ipv4, SV_ACK, 4, 0);
+	queue(&ipv4, SV_READ_REQUEST, 5, 0);
 	sv_udp_acks_flush(&acks, &tx, false);
-	receive(SLOT, 2);
-	assert_int_equal(seen[0].psn, 2);
-	assert_int_equal(seen[1].psn, 3);
+	receive(SLOT, 4);
+	for (unsigned i = 0; i < 4; i++)
+		assert_int_equal(seen[i].psn, 2 + i);
 }
 
 /* Returns whether the ACK waited. */
