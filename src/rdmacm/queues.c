@@ -3,11 +3,22 @@
 
 #include <string.h>
 
+static bool is_in_use(struct ibv_cq *cq)
+{
+	sv_rdmacm->enter_to_release();
+
+	bool in_use = sv_rdmacm->cq_in_use(cq);
+
+	sv_rdmacm->leave(NULL, 0);
+	return in_use;
+}
+
+/* A program that reuses its attributes, as cmtime does, has given this CQ to other QPs. It is then the program's. */
 static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
 {
-	if (*cq)
-		ibv_destroy_cq(*cq);
-	if (*channel)
+	bool gone = !*cq || (!is_in_use(*cq) && !ibv_destroy_cq(*cq));
+
+	if (gone && *channel)
 		ibv_destroy_comp_channel(*channel);
 	*cq = NULL;
 	*channel = NULL;

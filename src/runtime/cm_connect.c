@@ -3,8 +3,6 @@
 
 #include "os/system.h"
 
-#include <endian.h>
-
 #define MAX_RETRY_COUNT 7
 /* An exponent: 134 ms, which allows for a descheduled process. */
 #define TARGET_ACK_DELAY 15
@@ -96,28 +94,6 @@ static void fill_addresses(const struct sv_cm_id *id, struct sv_mad *request)
 	sv_mad_ip_put(&ip, request);
 }
 
-static void find_peer(struct sv_cm_id *id)
-{
-	struct sv_path path = { .slid = be16toh(id->path.slid),
-				.dlid = be16toh(id->path.dlid),
-				.ifindex = id->destination.scope ?: SV_CM_DEVICE->gids[id->gid_index].ifindex,
-				.hop_limit = SV_CM_HOP_LIMIT,
-				.traffic_class = id->path.traffic_class,
-				.global = true };
-
-	/* Even on an InfiniBand port the MADs have the IP addresses, which is what a capture should show. */
-	memcpy(path.sgid, id->source.ip, sizeof(path.sgid));
-	memcpy(path.dgid, id->destination.ip, sizeof(path.dgid));
-	id->peer = (struct sv_cm_peer){ 0 };
-	if (id->peer_is_here && !(sv_rt.wired && sv_rt.settings.wire_only)) {
-		unsigned slot = sv_cm_port_holder(id->endpoint.id.ps, id->destination.ip, id->destination.port);
-
-		/* If nobody has the port, our own CM says so, in the usual way. */
-		id->peer = sv_cm_local_peer(slot ? slot : sv_rt.fabric.slot);
-	}
-	id->peer.path = path;
-}
-
 int sv_cm_id_connect(struct rdma_cm_id *public, const struct rdma_conn_param *param)
 {
 	struct sv_cm_id *id = sv_cm_id_of(public);
@@ -142,9 +118,7 @@ int sv_cm_id_connect(struct rdma_cm_id *public, const struct rdma_conn_param *pa
 		fill_req(id, param, &request);
 	fill_addresses(id, &request);
 	put_private_data(request.private_data + SV_MAD_IP_BYTES, param);
-	find_peer(id);
-	id->conn = sv_cm_connect(&sv_cm_service.cm, &id->peer, &request, id, sv_now());
-	if (!id->conn)
+	if (!sv_cm_dial(id, &request))
 		return sv_refuse(SV_CM_WHY, SV_NO_MEMORY, "no memory for a connection");
 	id->phase = SV_CM_ID_CONNECTED;
 	return 0;

@@ -43,6 +43,7 @@ int sv_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space spa
 
 void sv_cm_id_end_connection(struct sv_cm_id *id)
 {
+	sv_timer_cancel(&sv_cm_service.cm.timers, &id->grace);
 	sv_cm_unwatch(id);
 	/* An XRC target may have other holders, so the end of its id is not the end of its connection. */
 	if (id->endpoint.id.qp_type == IBV_QPT_XRC_RECV && id->conn->state == SV_CM_ESTABLISHED)
@@ -56,6 +57,7 @@ void sv_cm_id_close(struct rdma_cm_id *public)
 {
 	struct sv_cm_id *id = sv_cm_id_of(public);
 
+	sv_timer_cancel(&sv_cm_service.cm.timers, &id->grace);
 	sv_cm_listener_close(id);
 	while (!TAILQ_EMPTY(&id->queued))
 		sv_cm_event_withdraw(TAILQ_FIRST(&id->queued));

@@ -87,7 +87,6 @@ static void grace_ended(struct sv_timer *timer, sv_time now sv_unused)
 
 void sv_cm_listener_close(struct sv_cm_id *listener)
 {
-	sv_timer_cancel(&sv_cm_service.cm.timers, &listener->grace);
 	refuse_held(listener);
 	for (struct sv_cm_event *event = TAILQ_FIRST(&listener->queued), *next; event; event = next) {
 		next = TAILQ_NEXT(event, in_owner);

@@ -1,19 +1,15 @@
 /* The table that librdmacm calls through. */
 #include "runtime/cm_service.h"
 
+#include "core/cq.h"
 #include "core/pd.h"
 #include "diag/call_faults.h"
 #include "diag/log.h"
 
-static void enter_to_release(void)
+static int enter(const char *call)
 {
 	sv_enter();
 	SV_CM_WHY->text[0] = '\0';
-}
-
-static int enter(const char *call)
-{
-	enter_to_release();
 
 	int error = sv_cm_service_start();
 
@@ -35,7 +31,7 @@ static void leave(const char *call, int error)
 {
 	explain(call, error);
 	/* A program that polls its channel would fill the trace. */
-	if (sv_log_tracing() && error != EAGAIN)
+	if (call && sv_log_tracing() && error != EAGAIN)
 		sv_log_trace("%s: %s", call, error ? strerrorname_np(error) : "ok");
 	sv_cm_service_settle();
 	sv_leave();
@@ -51,6 +47,11 @@ static bool pd_in_use(struct ibv_pd *pd)
 	return sv_pd_of(pd)->object.users;
 }
 
+static bool cq_in_use(struct ibv_cq *cq)
+{
+	return sv_cq_of(cq)->object.users;
+}
+
 static bool xrcd_in_use(struct ibv_xrcd *xrcd)
 {
 	return sv_xrcd_of(xrcd)->object.users;
@@ -60,7 +61,7 @@ static bool expects_event(struct rdma_cm_id *public)
 {
 	const struct sv_cm_id *id = sv_cm_id_of(public);
 
-	return !TAILQ_EMPTY(&id->queued) || (id->conn && sv_cm_awaits_peer(id->conn));
+	return !TAILQ_EMPTY(&id->queued) || (id->conn && (id->grace.armed || sv_cm_awaits_peer(id->conn)));
 }
 
 static const struct sv_cm_group *group_of_event(struct rdma_cm_event *event)
@@ -70,13 +71,14 @@ static const struct sv_cm_group *group_of_event(struct rdma_cm_event *event)
 
 static const struct sv_private table = {
 	.enter = enter,
-	.enter_to_release = enter_to_release,
+	.enter_to_release = sv_enter,
 	.leave = leave,
 	.explain = explain,
 	.trace_event = trace_event,
 	.why = SV_CM_WHY,
 	.epoch = epoch,
 	.pd_in_use = pd_in_use,
+	.cq_in_use = cq_in_use,
 	.xrcd_in_use = xrcd_in_use,
 	.create_channel = sv_cm_channel_create,
 	.destroy_channel = sv_cm_channel_destroy,

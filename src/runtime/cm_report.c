@@ -101,6 +101,8 @@ void sv_cm_report(struct sv_cm_conn *conn, enum sv_cm_news news, const struct sv
 	/* As under Linux, a request has no events until it is accepted: its context is still the listener's. */
 	if (conn->state == SV_CM_REQ_RCVD)
 		return;
+	if ((news == SV_CM_NEWS_REJECTED || news == SV_CM_NEWS_SIDR_REPLY) && sv_cm_will_redial(conn->owner, mad))
+		return;
 	if (news != SV_CM_NEWS_REPLY && news != SV_CM_NEWS_ESTABLISHED)
 		sv_cm_unwatch(conn->owner);
 	sv_cm_event_post(conn->owner, event_for(conn->owner, news, mad));

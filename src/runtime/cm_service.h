@@ -84,7 +84,6 @@ struct sv_cm_id {
 	/* Of a bound id: requests that wait for rdma_listen, or for room in the backlog. */
 	TAILQ_HEAD(, sv_cm_id) held;
 	unsigned held_count, backlog, unfetched;
-	struct sv_timer grace;
 	struct sv_listener_record *listed;
 	/* Of such a request. */
 	TAILQ_ENTRY(sv_cm_id) in_held;
@@ -97,6 +96,9 @@ struct sv_cm_id {
 	struct sv_cm_conn *conn;
 	uint64_t request_name; /* see sv_cm_request_name() */
 	struct sv_cm_terms terms;
+	/* Allows for a late rdma_listen: on a bound id for the requests that it holds, on a client for its own. */
+	struct sv_timer grace;
+	sv_time dialled_at, redial_until;
 	TAILQ_ENTRY(sv_cm_id) in_watch;
 	bool watched;
 
@@ -228,6 +230,13 @@ int sv_cm_id_reject(struct rdma_cm_id *id, const void *data, size_t length, bool
 int sv_cm_id_establish(struct rdma_cm_id *id);
 int sv_cm_id_notify(struct rdma_cm_id *id, enum ibv_event_type event);
 int sv_cm_id_disconnect(struct rdma_cm_id *id);
+
+/* cm_dial.c */
+
+/* Gives the id a new connection, which sends the request. False if memory is short. */
+bool sv_cm_dial(struct sv_cm_id *id, struct sv_mad *request);
+/* Whether this REJ or SIDR_REP is to be kept from the program, because the request will be sent again. */
+bool sv_cm_will_redial(struct sv_cm_id *id, const struct sv_mad *answer);
 
 /* cm_report.c */
 

@@ -36,7 +36,7 @@ struct sv_private {
 	int (*enter)(const char *call);
 	/* The same for a call that cannot fail. */
 	void (*enter_to_release)(void);
-	/* Both explain `error`, unless it is 0 or `why` has no text. */
+	/* Both explain `error`, unless it is 0 or `why` has no text. A `call` of NULL is not traced. */
 	void (*leave)(const char *call, int error);
 	void (*explain)(const char *call, int error);
 	void (*trace_event)(const struct rdma_cm_event *event, const char *name);
@@ -44,6 +44,7 @@ struct sv_private {
 	/* Changes in a forked child. */
 	uint32_t (*epoch)(void);
 	bool (*pd_in_use)(struct ibv_pd *pd);
+	bool (*cq_in_use)(struct ibv_cq *cq);
 	bool (*xrcd_in_use)(struct ibv_xrcd *xrcd);
 
 	int (*create_channel)(struct rdma_event_channel **made);
