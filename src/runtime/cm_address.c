@@ -88,6 +88,16 @@ static bool lacks_scope(const struct sv_cm_address *address)
 	return true;
 }
 
+/*
+ * Linux puts an id that is bound to loopback on no device, and libfabric relies on it: it binds to localhost, port 0,
+ * and if that gives a device it tells its peers to connect there. That matters only when there are other hosts.
+ */
+static bool stays_off_device(const struct sv_cm_id *id, const struct sv_cm_address *address)
+{
+	return sv_rt.wired && is_loopback(address->ip) && !address->port && id->endpoint.id.qp_type != IBV_QPT_UD &&
+	       !is_loopback(SV_CM_DEVICE->gids[0].raw);
+}
+
 static int bind_to(struct sv_cm_id *id, const struct sv_cm_address *address)
 {
 	bool is_wildcard = sv_cm_is_wildcard(address->ip);
@@ -112,7 +122,7 @@ static int bind_to(struct sv_cm_id *id, const struct sv_cm_address *address)
 	}
 	id->phase = SV_CM_ID_BOUND;
 	sv_cm_addresses_publish(id);
-	if (!is_wildcard)
+	if (!is_wildcard && !stays_off_device(id, address))
 		sv_cm_path_choose(id);
 	return 0;
 }

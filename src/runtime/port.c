@@ -8,11 +8,17 @@
 
 #include <endian.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define REFRESH (50 * SV_MS)
 
 enum {
 	MOST_HEADER_BYTES = 40 + 8 + 12 + 4 + 16 + 4 + 4, /* IPv6, UDP, BTH, XRCETH, RETH, ImmDt and ICRC */
+	WIDTH_4X = 2,
+	SPEED_EDR = 32,
+	PHYSICAL_DISABLED = 3,
+	PHYSICAL_LINK_UP = 5,
+	SUBNET_TIMEOUT = 18,
 	LID_BLOCKS = (SV_FIRST_MULTICAST_LID - 1) / SV_MAX_DEVICES,
 };
 
@@ -120,4 +126,33 @@ void sv_port_set_down(struct sv_device *device, bool down)
 		return;
 	device->down = down;
 	sv_port_event(device, down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+}
+
+void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr)
+{
+	memset(attr, 0, sizeof(*attr));
+	attr->state = device->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
+	attr->phys_state = device->down ? PHYSICAL_DISABLED : PHYSICAL_LINK_UP;
+	attr->max_mtu = (enum ibv_mtu)(__builtin_ctz(sv_rt.adapter.limits.max_mtu) - 7);
+	attr->active_mtu = device->active_mtu;
+	attr->gid_tbl_len = SV_MAX_GIDS;
+	attr->port_cap_flags = IBV_PORT_CM_SUP | (device->ethernet ? IBV_PORT_IP_BASED_GIDS : 0);
+	attr->max_msg_sz = sv_rt.adapter.limits.max_msg_sz;
+	attr->qkey_viol_cntr = (uint32_t)sv_counter_read(device->counters, SV_COUNT_DROP_QKEY);
+	attr->pkey_tbl_len = 1;
+	attr->lid = attr->sm_lid = device->lid;
+	attr->max_vl_num = 1;
+	attr->subnet_timeout = device->ethernet ? 0 : SUBNET_TIMEOUT;
+	attr->active_width = WIDTH_4X;
+	attr->active_speed = SPEED_EDR;
+	attr->link_layer = device->ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
+	attr->flags = device->ethernet ? IBV_QPF_GRH_REQUIRED : 0;
+}
+
+void sv_firmware_version(char *text, size_t size)
+{
+	char *rest;
+	unsigned long major = strtoul(SOFTVERBS_VERSION, &rest, 10), minor = strtoul(rest + 1, &rest, 10);
+
+	snprintf(text, size, "%lu.%lu.%03lu", major, minor, strtoul(rest + 1, NULL, 10));
 }

@@ -37,9 +37,10 @@ static void describe_node(struct sv_view *view, const struct sv_device *device)
 	sv_view_file(view, "node_desc", "%s", device->ibv.name);
 	sv_view_file(view, "node_guid", "%s", hex_groups(&guid, sizeof(guid), text));
 	sv_view_file(view, "sys_image_guid", "%s", text);
-	sv_view_file(view, "fw_ver", SOFTVERBS_VERSION);
+	sv_firmware_version(text, sizeof(text));
+	sv_view_file(view, "fw_ver", "%s", text);
 	sv_view_file(view, "hca_type", "softverbs");
-	sv_view_file(view, "hw_rev", "0x0");
+	sv_view_file(view, "hw_rev", "0x1");
 	sv_view_file(view, "board_id", "softverbs");
 
 	sv_view_enter(view, SV_VIEW_DEV);
@@ -81,16 +82,19 @@ static void describe_interface(struct sv_view *view, const struct sv_device *dev
 
 static void describe_port(struct sv_view *view, const struct sv_device *device)
 {
+	struct ibv_port_attr port;
+
+	sv_port_describe(device, &port);
 	sv_view_enter(view, PORT_FOLDER, device->ibv.name);
 	sv_view_file(view, "state", device->down ? "1: DOWN" : "4: ACTIVE");
 	sv_view_file(view, "phys_state", device->down ? "3: Disabled" : "5: LinkUp");
 	sv_view_file(view, "link_layer", device->ethernet ? "Ethernet" : "InfiniBand");
 	sv_view_file(view, "rate", "100 Gb/sec (4X EDR)");
-	sv_view_file(view, "lid", "0x%x", device->lid);
-	sv_view_file(view, "lid_mask_count", "0");
-	sv_view_file(view, "sm_lid", "0x0");
-	sv_view_file(view, "sm_sl", "0");
-	sv_view_file(view, "cap_mask", "0x00010000");
+	sv_view_file(view, "lid", "0x%x", port.lid);
+	sv_view_file(view, "lid_mask_count", "%u", port.lmc);
+	sv_view_file(view, "sm_lid", "0x%x", port.sm_lid);
+	sv_view_file(view, "sm_sl", "%u", port.sm_sl);
+	sv_view_file(view, "cap_mask", "0x%08x", port.port_cap_flags);
 	sv_view_file(view, "pkeys/0", "0xffff");
 }
 

@@ -3,6 +3,7 @@
 
 #include "diag/call_faults.h"
 #include "diag/log.h"
+#include "verbs/probes.h"
 
 int sv_call_begin(const char *verb)
 {
@@ -35,7 +36,8 @@ int sv_call_end(const char *verb, int error)
 
 int sv_post_refused(const char *verb, const char *object, uint32_t number, int error)
 {
-	sv_explain(&sv_rt.adapter, "%s %u: %s failed with %s", object, number, verb, errno_name(error));
+	if (error != ENOMEM || strcmp(verb, "ibv_post_recv") != 0 || !sv_overfills_knowingly())
+		sv_explain(&sv_rt.adapter, "%s %u: %s failed with %s", object, number, verb, errno_name(error));
 	errno = error;
 	return error;
 }

@@ -1,5 +1,6 @@
 /* What a device says of itself. */
 #include "os/system.h"
+#include "runtime/port.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
 
@@ -20,14 +21,6 @@ enum {
 	ACK_DELAY = 12 /* 17 ms */
 };
 
-static void write_firmware_version(char *text, size_t size)
-{
-	char *rest;
-	unsigned long major = strtoul(SOFTVERBS_VERSION, &rest, 10), minor = strtoul(rest + 1, &rest, 10);
-
-	snprintf(text, size, "%lu.%lu.%03lu", major, minor, strtoul(rest + 1, NULL, 10));
-}
-
 static unsigned capabilities(const struct sv_limits *limits)
 {
 	return IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
@@ -42,7 +35,7 @@ static void describe(const struct sv_device *device, struct ibv_device_attr *att
 	const struct sv_limits *limits = &device->adapter->limits;
 
 	memset(attr, 0, sizeof(*attr));
-	write_firmware_version(attr->fw_ver, sizeof(attr->fw_ver));
+	sv_firmware_version(attr->fw_ver, sizeof(attr->fw_ver));
 	attr->node_guid = attr->sys_image_guid = htobe64(device->guid);
 	attr->max_mr_size = limits->max_mr_size;
 	attr->page_size_cap = ~((uint64_t)getpagesize() - 1);

@@ -8,11 +8,6 @@
 
 enum {
 	DEFAULT_PKEY = 0xffff,
-	WIDTH_4X = 2,
-	SPEED_EDR = 32,
-	PHYSICAL_DISABLED = 3,
-	PHYSICAL_LINK_UP = 5,
-	SUBNET_TIMEOUT = 18,
 	OLD_PORT_ATTR_BYTES = offsetof(struct ibv_port_attr, port_cap_flags2),
 };
 
@@ -39,23 +34,7 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 	struct ibv_port_attr attr;
 	int error = begin(verb, port);
 
-	memset(&attr, 0, sizeof(attr));
-	attr.state = device->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
-	attr.phys_state = device->down ? PHYSICAL_DISABLED : PHYSICAL_LINK_UP;
-	attr.max_mtu = (enum ibv_mtu)(__builtin_ctz(sv_rt.adapter.limits.max_mtu) - 7);
-	attr.active_mtu = device->active_mtu;
-	attr.gid_tbl_len = SV_MAX_GIDS;
-	attr.port_cap_flags = IBV_PORT_CM_SUP | (device->ethernet ? IBV_PORT_IP_BASED_GIDS : 0);
-	attr.max_msg_sz = sv_rt.adapter.limits.max_msg_sz;
-	attr.qkey_viol_cntr = (uint32_t)sv_counter_read(device->counters, SV_COUNT_DROP_QKEY);
-	attr.pkey_tbl_len = 1;
-	attr.lid = attr.sm_lid = device->lid;
-	attr.max_vl_num = 1;
-	attr.subnet_timeout = device->ethernet ? 0 : SUBNET_TIMEOUT;
-	attr.active_width = WIDTH_4X;
-	attr.active_speed = SPEED_EDR;
-	attr.link_layer = device->ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
-	attr.flags = device->ethernet ? IBV_QPF_GRH_REQUIRED : 0;
+	sv_port_describe(device, &attr);
 	if (!error)
 		memcpy(memset(out, 0, size), &attr, sv_min(size, sizeof(attr)));
 	return sv_call_end(verb, error);

@@ -6,6 +6,7 @@
 #include "runtime/xrc.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
+#include "verbs/probes.h"
 
 static int create_in_runtime(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **qp)
 {
@@ -26,9 +27,12 @@ static struct ibv_qp *create(const char *verb, struct ibv_context *context, stru
 {
 	struct sv_qp *qp = NULL;
 	int error = sv_call_begin(verb);
+	bool is_probe = !error && sv_probes_inline_limit(attr);
 
 	if (!error)
 		error = create_in_runtime(context, attr, &qp);
+	if (is_probe)
+		sv_rt.adapter.why.text[0] = 0;
 	return sv_call_end_with(verb, error, qp);
 }
 
