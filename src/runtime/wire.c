@@ -118,6 +118,7 @@ enum sv_sent sv_wire_send(struct sv_device *device, const struct sv_route *route
 {
 	enum sv_sent sent = sv_udp_acks_send(&sv_wire->acks, &sv_wire->tx, pkt, &route->path, device->counters);
 
+	sv_wire->sent++;
 	if (sv_likely(!sv_wire->tx.failure.error) || sent == SV_SEND_FAULT)
 		return sent;
 	/* A group may be meant for this host alone. */
@@ -137,10 +138,15 @@ bool sv_wire_owes(void)
 
 unsigned sv_wire_receive(void)
 {
+	unsigned received;
+
 	/* Whoever reads again without replying is in no dialogue, and the peer's window may be waiting. */
 	if (sv_wire->acks.count)
 		sv_wire_flush(true);
-	return sv_udp_receive(&sv_wire->rx, sv_wire->fd);
+	sv_wire->sent = 0;
+	received = sv_udp_receive(&sv_wire->rx, sv_wire->fd);
+	/* What they let out is work too: one ACK can release half a window. */
+	return received + sv_wire->sent;
 }
 
 void sv_wire_drain(int fd)

@@ -15,6 +15,7 @@ struct sv_wire_spare {
 struct sv_wire {
 	int fd; /* our own socket of the set */
 	uint32_t window_bytes;
+	unsigned sent; /* packets, since the last sv_wire_receive() began */
 	struct sv_udp_acks acks;
 	struct sv_udp_port port;
 	struct sv_watch door;
