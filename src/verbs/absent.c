@@ -4,7 +4,6 @@
 /* dma-buf */
 SV_STUB_NULL(ibv_reg_dmabuf_mr);
 SV_STUB_MINUS_ONE(ibv_dm_export_dmabuf_fd);
-SV_STUB_MINUS_ONE(ibv_export_buf_dmabuf_fd);
 
 /* Sharing objects through the kernel device file */
 SV_STUB_NULL(ibv_import_device);
@@ -15,13 +14,10 @@ SV_STUB_VOID(ibv_unimport_pd);
 SV_STUB_VOID(ibv_unimport_mr);
 SV_STUB_VOID(ibv_unimport_dm);
 
-/* DMA handles, provider buffers and the port speed query */
+/* DMA handles and the port speed query */
 SV_STUB_NULL(ibv_alloc_dmah);
 SV_STUB_ERRNO(ibv_dealloc_dmah);
 SV_STUB_NULL(ibv_reg_mr_ex);
-SV_STUB_NULL(ibv_alloc_buf);
-SV_STUB_VOID(ibv_free_buf);
-SV_STUB_NULL(ibv_reg_buf_mr);
 SV_STUB_ERRNO(ibv_query_port_speed);
 
 /* Completion counters */

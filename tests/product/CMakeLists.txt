@@ -1,6 +1,8 @@
 sv_unit_test(product_settings SOURCES settings_test.c LIBRARIES sv_base)
 sv_unit_test(product_fabric_dir SOURCES fabric_dir_test.c LIBRARIES sv_os)
 
+sv_api_test(product_newer SOURCES newer_test.c OPTIONS --log explanations)
+
 sv_program(stateless SOURCES stateless.c)
 sv_script_test(product_stateless stateless.sh)
 
