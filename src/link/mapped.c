@@ -8,6 +8,7 @@
 #include "os/restartable.h"
 
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -95,19 +96,37 @@ const struct sv_view *sv_mapped_search(struct sv_peer *peer, const struct sv_gra
 	    (extent.start > grant->address && extent.start - grant->address >= length))
 		return NULL;
 	view = &views->by_serial[extent.serial % SV_MAX_EXTENTS];
-	views->last = (struct sv_view){ 0 };
 	if (view->serial != extent.serial || view->start != extent.start || view->end != extent.end) {
+		views->permit.reach.use.length = 0;
 		unmap(peer, view);
 		*view = (struct sv_view){ extent.start, extent.end, NULL, extent.serial };
 		return NULL;
 	}
 	if (!view->base)
 		map(peer, view, sv_extent_offset(&extent));
-	if (!view->base)
-		return NULL;
-	views->last = *view;
-	views->moves = grant->moves;
-	return view;
+	return view->base ? view : NULL;
+}
+
+bool sv_mapped_permit(struct sv_peer *peer, const struct sv_reach *reach)
+{
+	struct sv_permit *permit = &peer->views->permit;
+	const struct sv_view *view;
+	struct sv_grant grant;
+	uint64_t before, after;
+
+	if (!sv_grant_look_up(peer, reach, true, &grant) ||
+	    !(view = sv_mapped_search(peer, &grant, reach->use.length)) || grant.address < view->start ||
+	    reach->use.length > view->end - grant.address)
+		return false;
+	/* Whatever the record says by now, the permit stays within the view. */
+	before = sv_min(grant.address - view->start, reach->use.iova - grant.key->iova);
+	after = sv_min(view->end - grant.address, grant.key->iova + grant.key->length - reach->use.iova);
+	permit->reach = *reach;
+	permit->reach.use.iova -= before;
+	permit->reach.use.length = before + after;
+	permit->grant = grant;
+	permit->at = view->base + (grant.address - view->start) - before;
+	return true;
 }
 
 static sv_noinline bool copy_in_slices(char *to, const char *from, size_t length, const _Atomic uintptr_t *allowed)

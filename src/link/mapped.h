@@ -3,8 +3,6 @@
 
 #include "link/guard.h"
 
-#include <infiniband/verbs.h>
-
 /* One of the peer's extents, as mapped here. */
 struct sv_view {
 	uint64_t start, end; /* in the peer */
@@ -12,9 +10,19 @@ struct sv_view {
 	uint32_t serial;
 };
 
+/*
+ * What the last full check allowed: the part of one key's range that lies in one view, for one QP and one right. The
+ * guard compares the versions on every use, so the permit lapses with any change to what was checked.
+ */
+struct sv_permit {
+	struct sv_reach reach; /* with a length of 0 if there is none */
+	struct sv_grant grant;
+	char *at; /* where reach.use.iova lies in this process */
+	uint32_t own_qp, own_version;
+};
+
 struct sv_views {
-	struct sv_view last; /* the one used last, which is good while the peer's count of moves is `moves` */
-	uint32_t moves;
+	struct sv_permit permit;
 	int fd;
 	struct sv_view by_serial[SV_MAX_EXTENTS];
 };
@@ -27,19 +35,8 @@ void sv_mapped_close(struct sv_peer *peer, bool inherited);
 /* The first view that overlaps the granted range, or NULL. The peer has `views`. */
 const struct sv_view *sv_mapped_search(struct sv_peer *peer, const struct sv_grant *grant, uint64_t length);
 
-/* Where the whole granted range lies in this process, or NULL. */
-static sv_always_inline char *sv_mapped_address(struct sv_peer *peer, const struct sv_grant *grant, uint64_t length)
-{
-	const struct sv_view *view = &peer->views->last;
-
-	if (sv_unlikely(peer->views->moves != grant->moves || (grant->key->access & IBV_ACCESS_ON_DEMAND) ||
-			grant->address - view->start >= view->end - view->start) &&
-	    !(view = sv_mapped_search(peer, grant, length)))
-		return NULL;
-	return grant->address >= view->start && length <= view->end - grant->address
-		       ? view->base + (grant->address - view->start)
-		       : NULL;
-}
+/* Checks `reach` in full, and makes the permit cover it and as much around it as can be. False if it is not mapped. */
+bool sv_mapped_permit(struct sv_peer *peer, const struct sv_reach *reach);
 
 /* As sv_direct_copy(), for the range at `at`. */
 bool sv_mapped_copy(struct sv_peer *peer, const struct sv_grant *grant, const struct sv_reach *reach, char *at,

@@ -169,24 +169,49 @@ static bool follows_its_like(const struct sv_qp *qp, const struct sv_wqe *wqe)
 	return sv_qp_is_reliable(qp) && (previous->flags & SV_WQE_ONE_SIDED) && previous->rkey == wqe->rkey;
 }
 
+static sv_always_inline bool is_permitted(const struct sv_qp *qp, const struct sv_wqe *wqe, const struct sv_peer *peer)
+{
+	const struct sv_permit *permit = &peer->views->permit;
+	const struct sv_key_use *use = &permit->reach.use;
+
+	return use->key == wqe->rkey && use->access == reach_of(wqe).use.access && wqe->length <= use->length &&
+	       wqe->remote_addr - use->iova <= use->length - wqe->length && permit->own_qp == qp->ibv.qp_num &&
+	       permit->own_version == atomic_load_explicit(&qp->record->version, memory_order_relaxed) &&
+	       sv_grant_holds(peer, &permit->grant, &permit->reach) && sv_peer_is_alive(peer);
+}
+
+static sv_noinline bool renew_permit(const struct sv_qp *qp, const struct sv_wqe *wqe, struct sv_peer *peer)
+{
+	struct sv_reach reach = reach_of(wqe);
+
+	if (!sv_peer_invites(peer) || !is_admitted(qp, &peer->public->records, &reach) ||
+	    !sv_mapped_permit(peer, &reach))
+		return false;
+	peer->views->permit.own_qp = qp->ibv.qp_num;
+	peer->views->permit.own_version = atomic_load_explicit(&qp->record->version, memory_order_relaxed);
+	return is_permitted(qp, wqe, peer);
+}
+
 /* For a request that lies wholly on the peer's mapped pages. Any size is fastest so, and no ptrace right is needed. */
 static sv_noinline enum sv_direct try_mapped(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool idle)
 {
 	uint32_t offset = qp->shortcut.copied, length = (uint32_t)sv_min(wqe->length - offset, CHUNK);
-	struct sv_reach reach = reach_of(wqe);
+	const struct sv_permit *permit = &peer->views->permit;
 	struct sv_pieces pieces;
-	struct sv_grant grant;
 	char *at;
 
-	if (!sv_peer_invites(peer) || !is_admitted(qp, &peer->public->records, &reach) ||
-	    !sv_grant_look_up(peer, &reach, true, &grant) || !(at = sv_mapped_address(peer, &grant, wqe->length)))
+	if (sv_unlikely(!is_permitted(qp, wqe, peer)) && !renew_permit(qp, wqe, peer))
 		return SV_DIRECT_DECLINED;
+	at = permit->at + (wqe->remote_addr - permit->reach.use.iova) + offset;
+	/* Taking the line from a target that spins on it overlaps with the rest of the checks. */
+	if (wqe->opcode != IBV_WR_RDMA_READ)
+		sv_prefetch_for_writing(at);
 	if (!idle)
 		return follows_its_like(qp, wqe) ? SV_DIRECT_LATER : SV_DIRECT_DECLINED;
 	if (!resolve_chunk(qp, wqe, length, &pieces) ||
-	    !(reach.use.access == IBV_ACCESS_REMOTE_ATOMIC
-		      ? do_atomic(wqe, peer, &grant, &reach, at, &pieces)
-		      : sv_mapped_copy(peer, &grant, &reach, at + offset, wqe->opcode == IBV_WR_RDMA_WRITE,
+	    !(permit->reach.use.access == IBV_ACCESS_REMOTE_ATOMIC
+		      ? do_atomic(wqe, peer, &permit->grant, &permit->reach, at, &pieces)
+		      : sv_mapped_copy(peer, &permit->grant, &permit->reach, at, wqe->opcode == IBV_WR_RDMA_WRITE,
 				       pieces.piece, pieces.count)))
 		return SV_DIRECT_DECLINED;
 	count(qp, length);
