@@ -1,5 +1,5 @@
 # Real programs, as their users run them.
-foreach(tools pingpong perftest xrc)
+foreach(tools pingpong perftest perftest_sizes xrc)
   sv_script_test(tools_${tools} ${tools}.sh LABELS outside)
 endforeach()
 sv_script_test(tools_xrc_two_hosts xrc.sh ARGS two-hosts LABELS outside)

@@ -1,5 +1,5 @@
 #!/bin/bash
-# perftest, unmodified. The counts are small because the figures do not matter here.
+# perftest, unmodified.
 # shellcheck source=common.sh
 . "$(dirname "$0")/common.sh"
 
@@ -7,11 +7,7 @@ sv_need ib_send_bw
 
 for kind in bw lat; do
 	for verb in send write read atomic; do
-		perftest "ib_${verb}_$kind" -n 100
-	done
-	for verb in send write read; do
-		perftest "ib_${verb}_$kind" -n 5 -a
-		sv_expect client '^ *8388608 '
+		perftest "ib_${verb}_$kind"
 	done
 	perftest "ib_send_$kind" -n 20 -s 1024 -c UC
 	perftest "ib_write_$kind" -n 20 -s 1024 -c UC
