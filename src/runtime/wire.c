@@ -29,6 +29,9 @@ static void deliver(struct sv_udp_rx *rx, struct sv_pkt *pkt)
 {
 	bool multicast = sv_gid_is_group(pkt->path->dgid);
 
+	/* Loopback, or a second interface on one network, brings our own back. Shared memory has delivered those. */
+	if (multicast && sv_gid_index(&sv_rt.devices[0], pkt->path->sgid) >= 0)
+		return;
 	if (sv_unlikely(multicast != (pkt->dest_qp == SV_MULTICAST_QP)))
 		sv_count(rx->counters, SV_COUNT_DROP_NO_QP, 1);
 	else if (!multicast && sv_udp_slot_of(pkt) == sv_rt.fabric.slot && !is_our_address(pkt->path->dgid))
