@@ -53,6 +53,16 @@ int sv_name_claim(struct sv_fabric *fabric, uint64_t name)
 	return error;
 }
 
+int sv_name_reserve(struct sv_fabric *fabric, uint64_t name)
+{
+	return set_lock(fabric, F_WRLCK, CLAIMS + name);
+}
+
+bool sv_name_is_reserved(struct sv_fabric *fabric, uint64_t name)
+{
+	return find_lock(fabric, CLAIMS + name, 1).l_type != F_UNLCK;
+}
+
 void sv_name_release(struct sv_fabric *fabric, uint64_t name)
 {
 	set_lock(fabric, F_UNLCK, name * SV_SLOTS + fabric->slot);

@@ -68,6 +68,12 @@ int sv_name_share(struct sv_fabric *fabric, uint64_t name);
 /* Holds a name, unless another process has claimed it: then EADDRINUSE. Those who only share it do not stand in the
  * way. */
 int sv_name_claim(struct sv_fabric *fabric, uint64_t name);
+/*
+ * Like a claim, but with no holder to look up. Every call here costs time for each lock on the fabric, and the kernel
+ * merges a process's consecutive reservations into one, so this is the way to hold thousands of names.
+ */
+int sv_name_reserve(struct sv_fabric *fabric, uint64_t name);
+bool sv_name_is_reserved(struct sv_fabric *fabric, uint64_t name);
 void sv_name_release(struct sv_fabric *fabric, uint64_t name);
 /* Some slot that holds one of `count` consecutive names, this process included; or 0. */
 unsigned sv_name_holder(struct sv_fabric *fabric, uint64_t name, uint64_t count);

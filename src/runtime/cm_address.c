@@ -98,7 +98,7 @@ static bool stays_off_device(const struct sv_cm_id *id, const struct sv_cm_addre
 	       !is_loopback(SV_CM_DEVICE->gids[0].raw);
 }
 
-static int bind_to(struct sv_cm_id *id, const struct sv_cm_address *address)
+static int bind_to(struct sv_cm_id *id, const struct sv_cm_address *address, bool for_client)
 {
 	bool is_wildcard = sv_cm_is_wildcard(address->ip);
 
@@ -115,7 +115,7 @@ static int bind_to(struct sv_cm_id *id, const struct sv_cm_address *address)
 	if (error)
 		return error;
 	id->source = *address;
-	error = sv_cm_port_bind(id);
+	error = sv_cm_port_bind(id, for_client);
 	if (error) {
 		id->source = (struct sv_cm_address){ 0 };
 		return error;
@@ -132,7 +132,7 @@ int sv_cm_bind(struct rdma_cm_id *id, const struct sockaddr *socket_address)
 	struct sv_cm_address address;
 	int error = sv_cm_address_read(socket_address, &address);
 
-	return error ? error : bind_to(sv_cm_id_of(id), &address);
+	return error ? error : bind_to(sv_cm_id_of(id), &address, false);
 }
 
 /* A group needs no route on this fabric, so any of the port's addresses in its family will do. */
@@ -228,7 +228,7 @@ static int bind_for_destination(struct sv_cm_id *id, const struct sockaddr *give
 	if (source.family != destination->family)
 		return sv_refuse(SV_CM_WHY, SV_BAD_ARGUMENT, "the source %s and the destination %s differ in sa_family",
 				 sv_cm_address_text(&source).text, sv_cm_address_text(destination).text);
-	return id->phase == SV_CM_ID_IDLE ? bind_to(id, &source) : 0;
+	return id->phase == SV_CM_ID_IDLE ? bind_to(id, &source, true) : 0;
 }
 
 int sv_cm_resolve_addr(struct rdma_cm_id *public, const struct sockaddr *source, const struct sockaddr *given)
@@ -253,6 +253,7 @@ int sv_cm_resolve_addr(struct rdma_cm_id *public, const struct sockaddr *source,
 		sv_cm_explain_event(id, "RDMA_CM_EVENT_ADDR_ERROR", -error);
 	} else {
 		id->phase = SV_CM_ID_ADDRESS_RESOLVED;
+		sv_cm_port_make_client(id);
 		sv_cm_path_choose(id);
 	}
 	sv_cm_addresses_publish(id);

@@ -6,18 +6,22 @@
  *
  * Each port has two such rows: one for exclusive bindings, and one for those made with RDMA_OPTION_ID_REUSEADDR.
  * A process takes its name first and looks for overlaps afterwards, so two that race cannot both win.
+ *
+ * A client, which nobody needs to find, only reserves its port, and takes the ports in order: see sv_name_reserve().
  */
 #include "runtime/cm_service.h"
 
 #include <stdlib.h>
 
-/* From the top of a name's 48 bits: a flag for requests, the port space, the port, the row, the cell. */
+/* From the top of a name's 48 bits: a flag, the port space, the port, the row, the cell. */
 #define CELL_BITS 28
 #define CELLS (UINT64_C(1) << CELL_BITS)
 #define SHARED_ROW CELLS
 #define PORT_SHIFT (CELL_BITS + 1)
-#define SPACE_SHIFT (PORT_SHIFT + 16)
-#define REQUEST_FLAG (UINT64_C(1) << 47)
+/* With the flag, a name is a request's if the next bit is set too, and otherwise a client's port. */
+#define CLIENT_FLAG (UINT64_C(2) << 46)
+#define REQUEST_FLAG (UINT64_C(3) << 46)
+#define SPACES 4
 
 #define ANY_BOTH (CELLS / 2)
 #define ANY_IPV4 (ANY_BOTH - 1)
@@ -26,6 +30,7 @@
 /* Linux's default range. */
 #define FIRST_EPHEMERAL_PORT 32768
 #define EPHEMERAL_PORTS 28232
+#define RANDOM_TRIES 16
 
 struct sv_cm_binding {
 	uint64_t name;
@@ -34,6 +39,8 @@ struct sv_cm_binding {
 };
 
 static struct sv_cm_binding *bindings;
+/* The ports that this process has reserved, which the kernel would let it reserve again. */
+static uint8_t reserved[(SPACES << 16) / 8];
 
 static uint64_t hash_of(const uint8_t ip[16])
 {
@@ -43,12 +50,22 @@ static uint64_t hash_of(const uint8_t ip[16])
 	return sv_mix(sv_mix(halves[0]) ^ halves[1]);
 }
 
+static uint32_t number_of(uint16_t space, uint16_t port)
+{
+	uint32_t index = space == RDMA_PS_TCP ? 0 : space == RDMA_PS_UDP ? 1 : space == RDMA_PS_IB ? 2 : 3;
+
+	return index << 16 | port;
+}
+
 /* The first name of the port's exclusive row. */
 static uint64_t row_of(uint16_t space, uint16_t port)
 {
-	uint64_t index = space == RDMA_PS_TCP ? 0 : space == RDMA_PS_UDP ? 1 : space == RDMA_PS_IB ? 2 : 3;
+	return sv_name(SV_NAME_CM, (uint64_t)number_of(space, port) << PORT_SHIFT);
+}
 
-	return sv_name(SV_NAME_CM, index << SPACE_SHIFT | (uint64_t)port << PORT_SHIFT);
+static uint64_t client_name(uint16_t space, uint16_t port)
+{
+	return sv_name(SV_NAME_CM, CLIENT_FLAG | number_of(space, port));
 }
 
 static uint64_t cell_of(const uint8_t ip[16], bool ipv6_only)
@@ -138,10 +155,34 @@ static void leave_binding(struct sv_cm_id *id, bool release_name)
 	free(binding);
 }
 
+static int reserve(struct sv_cm_id *id, uint16_t port)
+{
+	uint32_t number = number_of(id->endpoint.id.ps, port);
+	int error = reserved[number / 8] >> number % 8 & 1
+			    ? EADDRINUSE
+			    : sv_name_reserve(&sv_rt.fabric, client_name(id->endpoint.id.ps, port));
+
+	if (error)
+		return error;
+	reserved[number / 8] |= 1U << number % 8;
+	id->source.port = port;
+	id->port_is_reserved = true;
+	return 0;
+}
+
 void sv_cm_port_unbind(struct sv_cm_id *id)
 {
+	uint32_t number = number_of(id->endpoint.id.ps, id->source.port);
+	bool held = id->phase != SV_CM_ID_INHERITED;
+
 	if (id->binding)
-		leave_binding(id, id->phase != SV_CM_ID_INHERITED);
+		leave_binding(id, held);
+	if (!id->port_is_reserved)
+		return;
+	if (held)
+		sv_name_release(&sv_rt.fabric, client_name(id->endpoint.id.ps, id->source.port));
+	reserved[number / 8] &= ~(1U << number % 8);
+	id->port_is_reserved = false;
 }
 
 static int add_binding(uint64_t name, struct sv_cm_binding **made)
@@ -180,8 +221,9 @@ static int try_bind(struct sv_cm_id *id, uint16_t port, bool shared)
 		return error;
 	id->binding = binding;
 	LIST_INSERT_HEAD(&binding->ids, id, in_binding);
-	if (shared ? holder_or_rival_in(row, cell)
-		   : rival_in(row, cell) || holder_or_rival_in(row + SHARED_ROW, cell)) {
+	if ((shared ? holder_or_rival_in(row, cell)
+		    : rival_in(row, cell) || holder_or_rival_in(row + SHARED_ROW, cell)) ||
+	    sv_name_is_reserved(&sv_rt.fabric, client_name(id->endpoint.id.ps, port))) {
 		leave_binding(id, true);
 		return EADDRINUSE;
 	}
@@ -189,18 +231,35 @@ static int try_bind(struct sv_cm_id *id, uint16_t port, bool shared)
 	return 0;
 }
 
-static int bind_any_port(struct sv_cm_id *id)
+static int try_free_port(struct sv_cm_id *id, uint16_t port, bool for_client)
 {
-	uint32_t start = sv_random_below(&sv_cm_service.cm.random, EPHEMERAL_PORTS);
+	uint16_t space = id->endpoint.id.ps;
+
+	if (!for_client)
+		return sv_cm_port_is_bound_anywhere(space, port) ? EADDRINUSE : try_bind(id, port, id->reuse_address);
+
+	int error = reserve(id, port);
+
+	if (error || !sv_cm_port_is_bound_anywhere(space, port))
+		return error;
+	sv_cm_port_unbind(id);
+	return EADDRINUSE;
+}
+
+/* Goes on from the last port chosen. If someone else has the next, it jumps, so as not to take turns with them. */
+static int bind_any_port(struct sv_cm_id *id, bool for_client)
+{
+	uint32_t *next = &sv_cm_service.next_port;
 	int error = EADDRINUSE;
 
-	for (uint32_t i = 0; i < EPHEMERAL_PORTS && error == EADDRINUSE; i++) {
-		uint16_t port = (uint16_t)(FIRST_EPHEMERAL_PORT + (start + i) % EPHEMERAL_PORTS);
-
-		/* Reuse lets others join the port later. It must be free when it is chosen. */
-		if (!id->reuse_address || !sv_cm_port_is_bound_anywhere(id->endpoint.id.ps, port))
-			error = try_bind(id, port, id->reuse_address);
+	for (uint32_t tries = 0; tries < RANDOM_TRIES + EPHEMERAL_PORTS && error == EADDRINUSE; tries++) {
+		if (!*next || (tries && tries <= RANDOM_TRIES))
+			*next = sv_random_below(&sv_cm_service.cm.random, EPHEMERAL_PORTS);
+		error = try_free_port(id, (uint16_t)(FIRST_EPHEMERAL_PORT + (*next)++ % EPHEMERAL_PORTS), for_client);
 	}
+	id->port_was_chosen = !error;
+	if (error)
+		id->source.port = 0;
 	return error == EADDRINUSE ? EADDRNOTAVAIL : error;
 }
 
@@ -220,6 +279,8 @@ static int refuse_bind(const struct sv_cm_id *id, int error)
 			sv_why_add(SV_CM_WHY, " of this process");
 		else if (slot)
 			sv_why_add(SV_CM_WHY, " of pid %d", sv_fabric_pid(&sv_rt.fabric, slot));
+		else
+			sv_why_add(SV_CM_WHY, " that was given this port to connect from");
 	} else if (error == EADDRNOTAVAIL) {
 		sv_refuse(SV_CM_WHY, SV_EXHAUSTED, "all %d ports from %d on are in use in %s", EPHEMERAL_PORTS,
 			  FIRST_EPHEMERAL_PORT, sv_cm_space_name(space));
@@ -230,11 +291,17 @@ static int refuse_bind(const struct sv_cm_id *id, int error)
 	return error;
 }
 
-int sv_cm_port_bind(struct sv_cm_id *id)
+int sv_cm_port_bind(struct sv_cm_id *id, bool for_client)
 {
-	int error = id->source.port ? try_bind(id, id->source.port, id->reuse_address) : bind_any_port(id);
+	int error = id->source.port ? try_bind(id, id->source.port, id->reuse_address) : bind_any_port(id, for_client);
 
 	return error ? refuse_bind(id, error) : 0;
+}
+
+void sv_cm_port_make_client(struct sv_cm_id *id)
+{
+	if (id->binding && id->port_was_chosen && !reserve(id, id->source.port))
+		leave_binding(id, true);
 }
 
 int sv_cm_port_make_exclusive(struct sv_cm_id *id)

@@ -66,6 +66,7 @@ void sv_cm_service_forget(void)
 
 	sv_cm_service.running = false;
 	sv_cm_service.epoch++;
+	sv_cm_service.next_port = 0;
 	sv_cm_link_forget();
 	sv_cm_watch_forget();
 	LIST_FOREACH (id, &sv_cm_service.ids, in_service)

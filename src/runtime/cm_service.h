@@ -78,6 +78,7 @@ struct sv_cm_id {
 	struct sv_cm_address source, destination;
 	struct sv_cm_binding *binding;
 	LIST_ENTRY(sv_cm_id) in_binding;
+	bool port_was_chosen, port_is_reserved;
 	bool reuse_address, ipv6_only, has_ack_timeout;
 	uint8_t type_of_service, ack_timeout;
 
@@ -109,6 +110,7 @@ struct sv_cm_service {
 	bool running;
 	pid_t pid;
 	uint32_t epoch;
+	uint32_t next_port; /* counts from the first that may be chosen; 0 for anywhere */
 	struct sv_cm cm;
 	struct sv_timer timer;
 	LIST_HEAD(, sv_cm_id) ids;
@@ -174,7 +176,9 @@ int sv_cm_set_option(struct rdma_cm_id *id, int level, int name, const void *val
 /* cm_ports.c */
 
 /* Binds id->source, and chooses its port if that is 0. */
-int sv_cm_port_bind(struct sv_cm_id *id);
+int sv_cm_port_bind(struct sv_cm_id *id, bool for_client);
+/* The id will never listen, so its port can be held more cheaply. */
+void sv_cm_port_make_client(struct sv_cm_id *id);
 /* A listener shares its address with nobody, whatever RDMA_OPTION_ID_REUSEADDR says. */
 int sv_cm_port_make_exclusive(struct sv_cm_id *id);
 void sv_cm_port_unbind(struct sv_cm_id *id);

@@ -59,6 +59,23 @@ BARE_TEST(addresses_that_overlap_cannot_share_a_port)
 	SAID("127.0.0.1:2000 in RDMA_PS_TCP overlaps with an id of pid");
 }
 
+BARE_TEST(a_clients_port_is_its_own_until_it_is_destroyed)
+{
+	struct rdma_cm_id *clients[] = { new_id(RDMA_PS_IPOIB), bound_id(RDMA_PS_IPOIB, LOOPBACK, 0) };
+
+	for (size_t i = 0; i < COUNT(clients); i++) {
+		struct rdma_cm_id *id = new_id(RDMA_PS_IPOIB);
+
+		route(clients[i], LOOPBACK, 7);
+
+		uint16_t port = port_of(clients[i]);
+
+		FAILS(rdma_bind_addr(id, ip(LOOPBACK, port)), EADDRINUSE);
+		drop(clients[i]);
+		OK(rdma_bind_addr(id, ip(LOOPBACK, port)));
+	}
+}
+
 BARE_TEST(reuse_shares_a_port_until_someone_listens)
 {
 	struct rdma_cm_id *first = new_id(RDMA_PS_TCP), *second = new_id(RDMA_PS_TCP), *third = new_id(RDMA_PS_TCP);

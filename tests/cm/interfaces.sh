@@ -4,7 +4,7 @@
 . "$(dirname "$0")/../support/lib.sh"
 
 sv_enter_namespace
-sv_two_hosts
+sv_two_hosts 1500
 ip address add fe80::77/64 dev sv0 nodad
 
 cases=$SV_BUILD/tests/cm/cm_interface_cases

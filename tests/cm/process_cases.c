@@ -89,14 +89,14 @@ BARE_TEST(a_stopped_server_answers_every_request_when_it_goes_on)
 	pid_t pid;
 	struct rdma_cm_id *listener = fork_server(&pid, &port);
 
-	for (uint32_t n = 1; listener; n++) {
+	for (uint32_t n = 1; listener && n <= REQUESTS; n++) {
 		struct happening request = AWAIT(listener, CONNECT_REQUEST);
 
 		EQ(request.conn.qp_num, n);
 		OK(rdma_accept(request.id, &(struct rdma_conn_param){ .qp_num = n }));
-		if (n == REQUESTS)
-			stay();
 	}
+	if (listener)
+		stay();
 	signal_and_wait(pid, SIGSTOP);
 	for (uint32_t n = 1; n <= REQUESTS; n++) {
 		struct rdma_cm_id *id;
