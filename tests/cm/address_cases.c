@@ -10,7 +10,7 @@ static void set_flag(struct rdma_cm_id *id, int name)
 
 BARE_TEST(only_a_specific_address_puts_an_id_on_the_device)
 {
-	struct rdma_cm_id *any = bound_id(RDMA_PS_TCP, "0.0.0.0", 0), *one = bound_id(RDMA_PS_TCP, LOOPBACK, 0);
+	struct rdma_cm_id *any = bound_id(RDMA_PS_TCP, "0.0.0.0", 0), *one = bound_id(RDMA_PS_TCP, LOOPBACK, 2500);
 	struct ibv_context **devices = MADE(rdma_get_devices(NULL));
 
 	CHECK(port_of(any) && port_of(one) && port_of(any) != port_of(one));

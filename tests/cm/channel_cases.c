@@ -180,7 +180,8 @@ PROCESS_PAIR_TEST(synchronous_endpoints_connect_and_carry_a_message)
 
 BARE_TEST(the_default_pd_lasts_as_long_as_any_id_or_region)
 {
-	struct rdma_cm_id *first = bound_id(RDMA_PS_TCP, LOOPBACK, 0), *second = bound_id(RDMA_PS_UDP, LOOPBACK, 0);
+	struct rdma_cm_id *first = bound_id(RDMA_PS_TCP, LOOPBACK, 2600),
+			  *second = bound_id(RDMA_PS_UDP, LOOPBACK, 2600);
 	uint32_t handle = first->pd->handle;
 	char byte;
 
@@ -191,12 +192,12 @@ BARE_TEST(the_default_pd_lasts_as_long_as_any_id_or_region)
 
 	EQ(mr->pd->handle, handle);
 	drop(second);
-	first = bound_id(RDMA_PS_TCP, LOOPBACK, 0);
+	first = bound_id(RDMA_PS_TCP, LOOPBACK, 2600);
 	CHECK(first->pd != mr->pd);
 	OK(ibv_dereg_mr(mr));
 	handle = first->pd->handle;
 	drop(first);
-	CHECK(bound_id(RDMA_PS_TCP, LOOPBACK, 0)->pd->handle != handle);
+	CHECK(bound_id(RDMA_PS_TCP, LOOPBACK, 2600)->pd->handle != handle);
 	SAID_NOTHING();
 }
 
@@ -233,7 +234,7 @@ BARE_TEST(a_fault_fails_the_chosen_call_and_no_other)
 	struct rdma_cm_id *id;
 
 	setenv("SOFTVERBS_FAULT", "rdma_create_id=ENOMEM@2,rdma_listen=EIO@1,ibv_open_xrcd=ENOSPC@1", 1);
-	id = bound_id(RDMA_PS_TCP, LOOPBACK, 0);
+	id = bound_id(RDMA_PS_TCP, LOOPBACK, 2700);
 	rdma_destroy_ep(endpoint(RAI_PASSIVE, 0));
 	FAILS(rdma_create_id(NULL, &(struct rdma_cm_id *){ 0 }, NULL, RDMA_PS_TCP), ENOMEM);
 	FAILS(rdma_listen(id, 0), EIO);

@@ -59,6 +59,11 @@ BARE_TEST(network_a_foreign_address_is_an_error_and_not_a_hang)
 	FAILS(rdma_resolve_addr(synchronous, NULL, ip(FOREIGN, 7), RESOLVE_MS), ENETUNREACH);
 }
 
+BARE_TEST(network_a_loopback_probe_finds_no_device_when_there_are_other_hosts)
+{
+	EQ(!bound_id(RDMA_PS_TCP, LOOPBACK, 0)->verbs, !!getenv("SOFTVERBS_ROCE"));
+}
+
 BARE_TEST(network_a_neighbour_needs_roce)
 {
 	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
