@@ -84,7 +84,10 @@ struct sv_host {
 	uint64_t (*wall_clock_ns)(struct sv_adapter *adapter);
 	/* Returns an enum sv_sent. */
 	int (*send)(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt);
-	/* Tells the process that sent a request, if it is on this fabric, that it was dropped and why. */
+	/*
+	 * Tells the process that sent a request, if it is on this fabric, that it was dropped and why. With no packet,
+	 * it is the QP's answers to its peer that were.
+	 */
 	void (*dropped)(struct sv_qp *qp, const struct sv_pkt *pkt);
 	/* Asked only for QPs with `shortcuts`. `idle` says that all earlier requests are complete. */
 	enum sv_direct (*direct)(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);

@@ -122,8 +122,22 @@ void sv_qp_flush(struct sv_qp *qp)
 	}
 }
 
+/* A requester on a lossless route runs no timer, and would wait for these for ever. */
+static void drop_answers(struct sv_qp *qp)
+{
+	struct sv_why *why = &qp->adapter->why, saved;
+
+	if (!qp->resp.answer_count && !qp->resp.ack_due)
+		return;
+	saved = *why;
+	sv_refuse(why, SV_RETRIES, "QP %u was reset or destroyed before it had answered", qp->ibv.qp_num);
+	qp->adapter->host->dropped(qp, NULL);
+	*why = saved;
+}
+
 static void reset(struct sv_qp *qp)
 {
+	drop_answers(qp);
 	flush_sends(qp, true);
 	sv_recv_abandon(qp);
 	sv_qp_unschedule(qp);

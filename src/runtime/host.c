@@ -29,6 +29,19 @@ static uint64_t wall_clock_ns(sv_unused struct sv_adapter *adapter)
 	return sv_wall_clock_ns();
 }
 
+static void dropped(struct sv_qp *qp, const struct sv_pkt *pkt)
+{
+	struct sv_pkt unanswered = {
+		.opcode = SV_RC | SV_SEND_ONLY,
+		.dest_qp = qp->ibv.qp_num,
+		.src_qp = qp->attr.dest_qp_num,
+		.psn = qp->resp.psn,
+	};
+
+	if (pkt || qp->route.kind == SV_ROUTE_LOCAL)
+		sv_host_dropped(qp, pkt ? pkt : &unanswered);
+}
+
 static void revoke_copies(sv_unused struct sv_adapter *adapter, uint32_t key_index, uint32_t qp_num)
 {
 	sv_direct_revoke(&sv_rt.shm, key_index, qp_num);
@@ -81,7 +94,7 @@ const struct sv_host sv_runtime_host = {
 	.now = now,
 	.wall_clock_ns = wall_clock_ns,
 	.send = sv_host_send,
-	.dropped = sv_host_dropped,
+	.dropped = dropped,
 	.direct = sv_host_direct,
 	.revoke = revoke_copies,
 	.cover = sv_map_memory_cover,

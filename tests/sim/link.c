@@ -106,8 +106,8 @@ void sim_link_dropped(struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	struct sim_node *to = sim_peer_of(sim_node_of(qp->adapter));
 	struct sv_pkt note = { .opcode = SV_NOTE_DROPPED,
-			       .dest_qp = pkt->src_qp,
-			       .psn = pkt->psn,
+			       .dest_qp = pkt ? pkt->src_qp : qp->attr.dest_qp_num,
+			       .psn = pkt ? pkt->psn : qp->resp.psn,
 			       .length = (uint32_t)strlen(qp->adapter->why.text),
 			       .data = (const uint8_t *)qp->adapter->why.text };
 
