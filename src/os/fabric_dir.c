@@ -33,22 +33,24 @@ static sv_printf(2, 3) int append(struct path path, const char *format, ...)
 static unsigned long outer_uid(void)
 {
 	unsigned long uid = geteuid();
-	FILE *map = fopen("/proc/self/uid_map", "re");
-	char line[64];
+	/* Not stdio, which needs memory: a process that had none would come to another answer. */
+	int fd = open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC);
+	char map[4096] = "";
 
-	if (!map)
+	if (fd < 0)
 		return uid;
-	while (fgets(line, sizeof(line), map)) {
-		char *next;
-		unsigned long inside = strtoul(line, &next, 10);
-		unsigned long outside = strtoul(next, &next, 10);
+	ssize_t length = read(fd, map, sizeof(map) - 1);
 
-		if (uid >= inside && uid - inside < strtoul(next, NULL, 10)) {
-			uid = outside + (uid - inside);
+	close(fd);
+	for (char *line = length > 0 ? map : NULL; line; line = strchr(line, '\n')) {
+		unsigned long inside = strtoul(line, &line, 10);
+		unsigned long outside = strtoul(line, &line, 10);
+
+		if (uid >= inside && uid - inside < strtoul(line, NULL, 10))
+			return outside + (uid - inside);
+		if (!*line || !line[1])
 			break;
-		}
 	}
-	fclose(map);
 	return uid;
 }
 
@@ -82,12 +84,21 @@ static bool is_private(const char *path, int flags)
 	return is_ours(path, flags, &st) && (st.st_mode & 0777) == 0700;
 }
 
-static int make_private(const char *path)
+static int make_directory(const char *path)
 {
 	if (mkdir(path, 0700) == 0)
 		chmod(path, 0700); /* whatever the umask */
 	else if (errno != EEXIST)
 		return errno;
+	return 0;
+}
+
+static int make_private(const char *path)
+{
+	int err = make_directory(path);
+
+	if (err)
+		return err;
 	return is_private(path, O_NOFOLLOW) ? 0 : EEXIST;
 }
 
@@ -140,10 +151,10 @@ static int make_with_parents(char *path)
 {
 	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
 		*slash = '\0';
-		mkdir(path, 0700);
+		make_directory(path);
 		*slash = '/';
 	}
-	return mkdir(path, 0700) == 0 || errno == EEXIST ? 0 : errno;
+	return make_directory(path);
 }
 
 /* Says why nothing inside this directory can be trusted, or returns NULL. */
@@ -196,13 +207,28 @@ static int descend(struct path path, const char *prefix, const char *name, char 
 	return err == EEXIST ? EACCES : err;
 }
 
+/* With no descriptor to spare, every directory would look like another user's. */
+static int check_descriptors(char *error, size_t error_size)
+{
+	int fd = open("/", O_PATH | O_CLOEXEC), err = errno;
+
+	if (fd >= 0)
+		close(fd);
+	if (fd >= 0 || (err != EMFILE && err != ENFILE))
+		return 0;
+	snprintf(error, error_size, "cannot look for the fabric directory: %s", strerror(err));
+	return err;
+}
+
 int sv_fabric_dir(const struct sv_settings *settings, char *path, size_t size, char *error, size_t error_size)
 {
 	struct path out = { path, size };
 	const char *fabric = settings->fabric;
 	bool given = fabric && strchr(fabric, '/');
-	int err = given ? given_dir(fabric, out, error, error_size) : sv_user_dir(path, size, error, error_size);
+	int err = check_descriptors(error, error_size);
 
+	if (!err)
+		err = given ? given_dir(fabric, out, error, error_size) : sv_user_dir(path, size, error, error_size);
 	if (!err && fabric && !given)
 		err = descend(out, "named-", fabric, error, error_size);
 	/* Under --roce a network namespace is a host, with addresses and a UDP port of its own. */
