@@ -31,8 +31,11 @@ static void take_new_request(struct sv_cm *cm, const struct sv_cm_peer *from, co
 
 	struct sv_cm_conn *conn = sv_cm_conn_new(cm, from);
 
-	if (!conn)
+	/* Silence would be taken for a stopped process, which is waited for without end. */
+	if (!conn) {
+		sv_cm_refuse(cm, from, request, SV_REJECT_NO_RESOURCES);
 		return;
+	}
 	conn->passive = true;
 	conn->remote_id = request->local_id;
 	conn->remote_qp = sv_mad_qp(request);
@@ -42,7 +45,7 @@ static void take_new_request(struct sv_cm *cm, const struct sv_cm_peer *from, co
 	conn->response_timeout = (uint8_t)sv_max(SHORTEST_RESPONSE_TIMEOUT,
 						 sv_min(request->local_response_timeout, LONGEST_RESPONSE_TIMEOUT));
 
-	int verdict = sv_cm_index_request(conn) ? cm->ops->admit(conn, request) : SV_CM_IGNORE;
+	int verdict = sv_cm_index_request(conn) ? cm->ops->admit(conn, request) : SV_REJECT_NO_RESOURCES;
 
 	if (verdict) {
 		sv_cm_conn_free(conn);

@@ -224,7 +224,7 @@ int sv_cm_admit(struct sv_cm_conn *conn, const struct sv_mad *request)
 	struct sv_cm_id *id = new_request(listener, conn);
 
 	if (!id)
-		return SV_CM_IGNORE;
+		return SV_REJECT_NO_RESOURCES;
 	describe_request(id, request, &ip);
 	id->request->event.listen_id = &listener->endpoint.id;
 	TAILQ_INSERT_TAIL(&listener->held, id, in_held);
