@@ -35,8 +35,15 @@ static const struct {
 void sim_drive(struct sim *sim, bool (*act)(struct sim *sim, void *program), void *program)
 {
 	unsigned eagerness = 2 + sim_below(sim, 90), idle_turns = 0;
+	sv_time acted_at = sim->now;
 
-	for (unsigned turns = 0; !sim_chance(sim, eagerness) || !act(sim, program); turns++) {
+	for (unsigned turns = 0;; turns++) {
+		/* A program that dawdled for seconds would rightly be reported as hanging. */
+		if (sim_chance(sim, eagerness) || sim->now - acted_at > SV_MS) {
+			if (act(sim, program))
+				break;
+			acted_at = sim->now;
+		}
 		idle_turns = sim_step(sim) ? 0 : idle_turns + 1;
 		sim_check(idle_turns < MOST_IDLE_TURNS && turns < MOST_TURNS);
 	}
