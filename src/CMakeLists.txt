@@ -2,7 +2,8 @@
 function(sv_optimise_across_files target)
   if(SOFTVERBS_LTO AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     target_compile_options(${target} PRIVATE -flto -ffat-lto-objects)
-    target_link_options(${target} PRIVATE -flto=auto)
+    target_link_options(${target} PRIVATE -flto -flto-partition=one)
+    set_property(TARGET ${target} PROPERTY SV_LTO ON)
   endif()
 endfunction()
 
@@ -18,6 +19,9 @@ function(sv_folder name)
     target_link_libraries(sv_${name} INTERFACE ${ARGN})
   endif()
 endfunction()
+
+# The optimiser does not see symbols that are defined in assembly.
+set_source_files_properties(base/copy.c os/restartable.c PROPERTIES COMPILE_OPTIONS -fno-lto)
 
 sv_folder(base)
 sv_folder(packet sv_base ${DEFLATE_STATIC})

@@ -8,6 +8,8 @@
 #define SV_EXPORT __attribute__((visibility("default")))
 #define sv_always_inline inline __attribute__((always_inline))
 #define sv_noinline __attribute__((noinline))
+/* Inlines all that the function calls, across files too under LTO, but for what is sv_noinline or sv_cold. */
+#define sv_flatten __attribute__((flatten))
 #define sv_cold __attribute__((cold, noinline))
 #define sv_printf(fmt, first) __attribute__((format(printf, fmt, first)))
 #define sv_unused __attribute__((unused))

@@ -75,7 +75,7 @@ static sv_always_inline const struct sv_key_record *sv_key_find(const struct sv_
 {
 	uint32_t index = remote ? sv_rkey_index(records->key_secret, key) : sv_lkey_index(records->key_secret, key);
 
-	return index < sv_min(atomic_load_explicit(&records->keys_used, memory_order_relaxed), SV_MAX_KEYS)
+	return index < SV_MAX_KEYS && index < atomic_load_explicit(&records->keys_used, memory_order_relaxed)
 		       ? &records->keys[index]
 		       : NULL;
 }

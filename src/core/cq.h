@@ -74,7 +74,7 @@ void sv_cq_purge(struct sv_cq *cq, uint32_t qp_num);
 
 sv_cold void sv_cq_overrun(struct sv_cq *cq);
 void sv_cq_fill_extra(struct sv_cq *cq, uint32_t at, const struct ibv_wc_tm_info *tag);
-void sv_cq_notify(struct sv_cq *cq, bool solicited);
+sv_noinline void sv_cq_notify(struct sv_cq *cq, bool solicited);
 
 static inline uint32_t sv_cq_fill(const struct sv_cq *cq)
 {

@@ -38,6 +38,28 @@ uint32_t sv_key_take(struct sv_adapter *adapter, void *object, enum sv_key_kind 
 	return index;
 }
 
+int sv_sges_resolve_across(struct sv_adapter *adapter, uint32_t pd, const struct ibv_sge *sge, uint32_t offset,
+			   uint32_t length, unsigned access, struct sv_pieces *out)
+{
+	out->count = 0;
+	for (; length; sge++) {
+		struct sv_key_use use = { .key = sge->lkey, .pd = pd, .access = access, .iova = sge->addr + offset };
+		int error;
+
+		if (offset >= sge->length) {
+			offset -= sge->length;
+			continue;
+		}
+		use.length = sv_min(length, sge->length - offset);
+		error = sv_key_resolve(adapter, &use, false, &out->piece[out->count++]);
+		if (sv_unlikely(error))
+			return error;
+		length -= (uint32_t)use.length;
+		offset = 0;
+	}
+	return 0;
+}
+
 static void add_bounds(struct sv_why *why, const struct sv_key_record *record, const struct sv_key_use *use)
 {
 	uint64_t end = record->iova + record->length;

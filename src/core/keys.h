@@ -65,7 +65,7 @@ int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made);
 void sv_mw_destroy(struct sv_mw *mw);
 int sv_mw_bind(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, const struct sv_bind *bind);
 /* Unbinds a type 2 window. `qp_num` is that of a remote request, or 0. */
-int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, uint32_t rkey);
+sv_noinline int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, uint32_t rkey);
 
 int sv_dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr, struct sv_dm **made);
 int sv_dm_destroy(struct sv_dm *dm);
@@ -100,27 +100,20 @@ struct sv_pieces {
 	struct iovec piece[SV_MAX_SGE];
 };
 
+sv_noinline int sv_sges_resolve_across(struct sv_adapter *adapter, uint32_t pd, const struct ibv_sge *sge,
+				       uint32_t offset, uint32_t length, unsigned access, struct sv_pieces *out);
+
 /* The list holds at least offset + length bytes. Only the bytes asked for are checked, as hardware does. */
 static sv_always_inline int sv_sges_resolve(struct sv_adapter *adapter, uint32_t pd, const struct ibv_sge *sge,
 					    uint32_t offset, uint32_t length, unsigned access, struct sv_pieces *out)
 {
-	out->count = 0;
-	for (; length; sge++) {
-		struct sv_key_use use = { .key = sge->lkey, .pd = pd, .access = access, .iova = sge->addr + offset };
-		int error;
-
-		if (offset >= sge->length) {
-			offset -= sge->length;
-			continue;
-		}
-		use.length = sv_min(length, sge->length - offset);
-		error = sv_key_resolve(adapter, &use, false, &out->piece[out->count++]);
-		if (sv_unlikely(error))
-			return error;
-		length -= (uint32_t)use.length;
-		offset = 0;
+	if (sv_likely(length && (uint64_t)offset + length <= sge->length)) {
+		out->count = 1;
+		return sv_key_resolve(adapter,
+				      &(struct sv_key_use){ sge->lkey, pd, 0, access, sge->addr + offset, length },
+				      false, out->piece);
 	}
-	return 0;
+	return sv_sges_resolve_across(adapter, pd, sge, offset, length, access, out);
 }
 
 /* For a copy that faulted: says so in `why`, with the first key that the list names. */

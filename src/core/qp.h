@@ -254,15 +254,15 @@ int sv_qp_check_extensions(struct sv_adapter *adapter, const struct ibv_qp_init_
 /* Gives the QP another turn at sending, soon. */
 void sv_qp_schedule(struct sv_qp *qp);
 void sv_qp_unschedule(struct sv_qp *qp);
-void sv_qp_event(struct sv_qp *qp, enum ibv_event_type type);
+sv_noinline void sv_qp_event(struct sv_qp *qp, enum ibv_event_type type);
 /* Replaces one of the QP's kept texts; NULL clears it. */
-void sv_qp_keep_text(char **kept, const char *text, size_t length);
+sv_noinline void sv_qp_keep_text(char **kept, const char *text, size_t length);
 
 struct sv_qp_name {
 	char text[48];
 };
 /* "QP 65539 (dest_qp_num 131074)" */
-struct sv_qp_name sv_qp_name(const struct sv_qp *qp);
+sv_noinline struct sv_qp_name sv_qp_name(const struct sv_qp *qp);
 
 /* qp_rules.c. Refuses a modification that the QP's type and state do not allow. */
 int sv_qp_check_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask);
@@ -273,9 +273,9 @@ int sv_qp_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 void sv_qp_apply(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 void sv_qp_query(const struct sv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
 /* Brings the published record up to date, and waits out peers that copy under the old one. */
-void sv_qp_publish(struct sv_qp *qp);
+sv_noinline void sv_qp_publish(struct sv_qp *qp);
 /* Completes with IBV_WC_WR_FLUSH_ERR whatever the state no longer allows. */
-void sv_qp_flush(struct sv_qp *qp);
+sv_noinline void sv_qp_flush(struct sv_qp *qp);
 /* These report the failure in `why` and stop the QP: on its oldest request, its receive, or with an event. */
 sv_cold void sv_qp_fail_send(struct sv_qp *qp, enum ibv_wc_status status);
 sv_cold void sv_qp_fail_recv(struct sv_qp *qp, enum ibv_wc_status status);
@@ -290,9 +290,9 @@ void sv_sq_complete(struct sv_qp *qp, enum ibv_wc_status status);
 int sv_qp_post_recv(struct sv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 /* rendezvous.c */
-void sv_rendezvous_start(struct sv_qp *qp, struct sv_tag *tag);
+sv_noinline void sv_rendezvous_start(struct sv_qp *qp, struct sv_tag *tag);
 /* One of the device's own requests has ended, and left the send queue. */
-void sv_rendezvous_step(struct sv_qp *qp, const struct sv_wqe *wqe, enum ibv_wc_status status);
+sv_noinline void sv_rendezvous_step(struct sv_qp *qp, const struct sv_wqe *wqe, enum ibv_wc_status status);
 
 /* sv_cq_next() for one of this QP's completions. */
 static sv_always_inline struct sv_cqe *sv_qp_next_cqe(struct sv_qp *qp, struct sv_cq *cq)

@@ -89,7 +89,7 @@ static bool begin_untagged(struct sv_qp *qp, enum sv_recv_use use)
 	return true;
 }
 
-bool sv_recv_begin_tagged(struct sv_qp *qp, const struct sv_message_front *front)
+sv_noinline sv_flatten bool sv_recv_begin_tagged(struct sv_qp *qp, const struct sv_message_front *front)
 {
 	const struct ibv_tmh *tmh = &front->headers.tmh;
 	bool eager = front->length >= sizeof(*tmh) && tmh->opcode == IBV_TMH_EAGER;
@@ -131,7 +131,7 @@ static sv_cold int refuse_length(struct sv_qp *qp, uint64_t needed)
 }
 
 /* A rendezvous stores nothing, but its buffer's keys show at the match. An incomplete one stores what fits. */
-static int place_rendezvous(struct sv_qp *qp, uint32_t offset, uint32_t length, struct sv_pieces *pieces)
+static sv_noinline int place_rendezvous(struct sv_qp *qp, uint32_t offset, uint32_t length, struct sv_pieces *pieces)
 {
 	struct sv_recv *recv = &qp->resp.recv;
 	int error;
@@ -174,7 +174,7 @@ static sv_cold void explain_incomplete(struct sv_qp *qp, uint32_t request_length
 		   sv_qp_name(qp).text, recv->wr_id);
 }
 
-static void complete_tagged(struct sv_qp *qp, enum sv_recv_use use, struct sv_arrival arrival)
+static sv_noinline sv_flatten void complete_tagged(struct sv_qp *qp, enum sv_recv_use use, struct sv_arrival arrival)
 {
 	struct sv_recv *recv = &qp->resp.recv;
 	enum ibv_wc_status status = IBV_WC_SUCCESS;

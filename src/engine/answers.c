@@ -77,7 +77,9 @@ static sv_noinline enum sv_turn send_answer(struct sv_qp *qp)
 
 	if (length && sv_key_resolve(qp->adapter, &use, true, &piece))
 		return abandon(qp, answer);
-	sv_pkt_begin(&pkt, qp, answer->atomic ? SV_ATOMIC_ACK : operations[answer->begun][length == answer->length],
+	sv_pkt_begin(&pkt, qp,
+		     sv_transport_of(qp) |
+			     (answer->atomic ? SV_ATOMIC_ACK : operations[answer->begun][length == answer->length]),
 		     answer->psn);
 	pkt.msn = answer->msn;
 	pkt.value = answer->va;
@@ -97,18 +99,15 @@ static sv_noinline enum sv_turn send_answer(struct sv_qp *qp)
 	return answer->length ? SV_TURN_MORE : next_answer(&qp->resp);
 }
 
-enum sv_turn sv_answer_step(struct sv_qp *qp)
+static sv_always_inline enum sv_turn send_ack(struct sv_qp *qp, uint8_t transport, bool nak)
 {
 	struct sv_responder *resp = &qp->resp;
 	struct sv_pkt pkt;
 
-	if (resp->answer_count)
-		return send_answer(qp);
-	sv_pkt_begin(&pkt, qp, SV_ACK, sv_psn_add(resp->psn, SV_PSN_MASK));
+	sv_pkt_begin(&pkt, qp, transport | SV_ACK, nak ? resp->nak_psn : sv_psn_add(resp->psn, SV_PSN_MASK));
 	pkt.msn = resp->msn;
-	if (sv_unlikely(resp->syndrome != SV_ACK_NO_CREDITS)) {
+	if (nak) {
 		pkt.syndrome = resp->syndrome;
-		pkt.psn = resp->nak_psn;
 		pkt.data = (const uint8_t *)qp->nak_text;
 		pkt.length = qp->nak_text ? (uint32_t)strlen(qp->nak_text) : 0;
 	}
@@ -116,4 +115,18 @@ enum sv_turn sv_answer_step(struct sv_qp *qp)
 		return SV_TURN_BLOCKED;
 	resp->ack_due = false;
 	return SV_TURN_MORE;
+}
+
+static sv_cold enum sv_turn send_nak(struct sv_qp *qp)
+{
+	return send_ack(qp, sv_transport_of(qp), true);
+}
+
+enum sv_turn sv_answer_step(struct sv_qp *qp)
+{
+	if (qp->resp.answer_count)
+		return send_answer(qp);
+	if (sv_unlikely(qp->resp.syndrome != SV_ACK_NO_CREDITS))
+		return send_nak(qp);
+	return qp->ibv.qp_type == IBV_QPT_RC ? send_ack(qp, SV_RC, false) : send_ack(qp, SV_XRC, false);
 }

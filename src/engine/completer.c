@@ -120,7 +120,7 @@ void sv_completer_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t tra
 		return;
 	if (sv_unlikely((traits & SV_HAS_AETH) && (pkt->syndrome & SV_AETH_KIND) != SV_AETH_ACK))
 		take_nak(qp, pkt);
-	else if ((pkt->opcode & SV_OPERATION_MASK) == SV_ACK)
+	else if (!(traits & (SV_IS_READ | SV_HAS_ATOMICACKETH)))
 		acknowledge(qp, sv_psn_add(pkt->psn, 1));
 	else
 		take_answer(qp, pkt);

@@ -45,11 +45,21 @@ static sv_cold void check_drained(struct sv_qp *qp)
 		sv_qp_event(qp, IBV_EVENT_SQ_DRAINED);
 }
 
+static sv_noinline sv_flatten bool send_answers(struct sv_qp *qp)
+{
+	return take_turn(qp, sv_answer_step, owes_answer);
+}
+
+static sv_noinline sv_flatten bool send_requests(struct sv_qp *qp)
+{
+	return take_turn(qp, sv_requester_step, has_request);
+}
+
 static sv_always_inline bool transmit(struct sv_qp *qp)
 {
-	bool sent = take_turn(qp, sv_answer_step, owes_answer);
+	bool sent = owes_answer(qp) && send_answers(qp);
 
-	sent |= take_turn(qp, sv_requester_step, has_request);
+	sent |= has_request(qp) && send_requests(qp);
 	if (sv_unlikely(qp->req.draining))
 		check_drained(qp);
 	return sent;
@@ -60,7 +70,7 @@ void sv_engine_transmit(struct sv_qp *qp)
 	transmit(qp);
 }
 
-bool sv_engine_run_ready(struct sv_adapter *adapter)
+sv_noinline bool sv_engine_run_ready(struct sv_adapter *adapter)
 {
 	unsigned waiting = 0;
 	bool sent = false;
@@ -111,12 +121,14 @@ static sv_cold void turn_away(struct sv_qp *qp, const struct sv_pkt *pkt, uint32
 	qp->adapter->host->dropped(qp, pkt);
 }
 
-void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt)
+static sv_always_inline void admit(struct sv_qp *qp, const struct sv_pkt *pkt, uint8_t opcode)
 {
-	uint32_t traits = sv_traits[pkt->opcode];
+	uint32_t traits = sv_traits[opcode];
 	uint32_t roles = (qp->ibv.qp_type == IBV_QPT_XRC_SEND ? 0 : SV_IS_REQUEST) |
 			 (qp->ibv.qp_type == IBV_QPT_XRC_RECV ? 0 : SV_IS_RESPONSE);
-	bool suits = (pkt->opcode & SV_TRANSPORT_MASK) == sv_transport_of(qp) && (traits & roles);
+	bool suits = (opcode & SV_TRANSPORT_MASK) == SV_RC
+			     ? qp->ibv.qp_type == IBV_QPT_RC && traits
+			     : (opcode & SV_TRANSPORT_MASK) == sv_transport_of(qp) && (traits & roles);
 
 	if (sv_unlikely(!suits || !sv_qp_receives(qp) || (!(traits & SV_HAS_DETH) && !is_from_peer(qp, pkt, traits)))) {
 		turn_away(qp, pkt, traits, suits);
@@ -132,12 +144,43 @@ void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt)
 		sv_responder_input(qp, pkt, traits);
 }
 
+#define INPUT(name, opcode)                                                                                            \
+	static sv_noinline sv_flatten void name(struct sv_qp *qp, const struct sv_pkt *pkt)                            \
+	{                                                                                                              \
+		admit(qp, pkt, opcode);                                                                                \
+	}
+
+/* The commonest packets get the same body with a constant opcode. */
+INPUT(input_send, SV_RC | SV_SEND_ONLY)
+INPUT(input_write, SV_RC | SV_WRITE_ONLY)
+INPUT(input_ack, SV_RC | SV_ACK)
+INPUT(input_xrc_send, SV_XRC | SV_SEND_ONLY)
+INPUT(input_xrc_ack, SV_XRC | SV_ACK)
+INPUT(input_any, pkt->opcode)
+
+void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt)
+{
+	if (pkt->opcode == (SV_RC | SV_SEND_ONLY))
+		input_send(qp, pkt);
+	else if (pkt->opcode == (SV_RC | SV_ACK))
+		input_ack(qp, pkt);
+	else if (pkt->opcode == (SV_RC | SV_WRITE_ONLY))
+		input_write(qp, pkt);
+	else if (pkt->opcode == (SV_XRC | SV_SEND_ONLY))
+		input_xrc_send(qp, pkt);
+	else if (pkt->opcode == (SV_XRC | SV_ACK))
+		input_xrc_ack(qp, pkt);
+	else
+		input_any(qp, pkt);
+}
+
 bool sv_engine_is_swamped(const struct sv_qp *qp, const struct sv_pkt *pkt)
 {
-	uint32_t traits;
+	unsigned transport = pkt->opcode & SV_TRANSPORT_MASK;
 
-	if (sv_likely(sv_qp_is_reliable(qp)) || sv_rq_fill(qp->srq ? &qp->srq->rq : &qp->rq) || qp->resp.recv.use)
+	if ((transport != SV_UC && transport != SV_UD) || sv_qp_is_reliable(qp) ||
+	    sv_rq_fill(qp->srq ? &qp->srq->rq : &qp->rq) || qp->resp.recv.use)
 		return false;
-	traits = sv_traits[pkt->opcode];
-	return (traits & (SV_IS_SEND | SV_HAS_IMM)) && sv_qp_receives(qp) && sv_cq_fill(qp->recv_cq) >= SWAMPED;
+	return (sv_traits[pkt->opcode] & (SV_IS_SEND | SV_HAS_IMM)) && sv_qp_receives(qp) &&
+	       sv_cq_fill(qp->recv_cq) >= SWAMPED;
 }

@@ -97,9 +97,9 @@ static sv_cold enum verdict not_fetched(struct sv_qp *qp)
 	return REFUSE(qp, NOT_FETCHED, "QP %u could not copy the payload directly", qp->ibv.qp_num);
 }
 
-static sv_cold enum verdict not_ready(struct sv_qp *qp, const struct request *request)
+static sv_cold enum verdict not_ready(struct sv_qp *qp, const struct sv_srq *srq)
 {
-	sv_recv_refuse_empty(qp, request->srq);
+	sv_recv_refuse_empty(qp, srq);
 	return NOT_READY;
 }
 
@@ -107,13 +107,19 @@ static sv_always_inline enum verdict begin_tagged(struct sv_qp *qp, const struct
 {
 	const struct sv_pkt *pkt = request->pkt;
 	struct sv_message_front front;
-	struct iovec headers = { &front.headers, sv_min(pkt->length, sizeof(front.headers)) };
 
 	front.length = pkt->length;
 	front.whole = request->traits & SV_ENDS;
-	if (!sv_pkt_scatter(pkt, 0, &headers, 1))
-		return not_fetched(qp);
-	return sv_recv_begin_tagged(qp, &front) ? EXECUTED : not_ready(qp, request);
+	if (sv_unlikely(pkt->flags & SV_PKT_FAR)) {
+		if (!sv_pkt_scatter(pkt, 0,
+				    &(struct iovec){ &front.headers, sv_min(pkt->length, sizeof(front.headers)) }, 1))
+			return not_fetched(qp);
+	} else if (pkt->length >= sizeof(front.headers)) {
+		memcpy(&front.headers, pkt->data, sizeof(front.headers));
+	} else if (pkt->length >= sizeof(front.headers.tmh)) {
+		memcpy(&front.headers.tmh, pkt->data, sizeof(front.headers.tmh));
+	}
+	return sv_recv_begin_tagged(qp, &front) ? EXECUTED : not_ready(qp, request->srq);
 }
 
 static sv_always_inline void complete(struct sv_qp *qp, const struct request *request)
@@ -142,7 +148,7 @@ static sv_always_inline enum verdict execute_send(struct sv_qp *qp, const struct
 			if ((verdict = begin_tagged(qp, request)))
 				return verdict;
 		} else if (sv_unlikely(!sv_recv_begin(qp, request->srq))) {
-			return not_ready(qp, request);
+			return not_ready(qp, request->srq);
 		}
 	} else if (!resp->received && pkt->length < resp->recv.skip) {
 		return REFUSE(qp, INVALID, "a tagged message changed when it was sent again");
@@ -187,7 +193,7 @@ static sv_always_inline enum verdict execute_write(struct sv_qp *qp, const struc
 	if (sv_unlikely(verdict))
 		return verdict;
 	if ((traits & SV_HAS_IMM) && !resp->recv.use && sv_unlikely(!sv_recv_begin(qp, request->srq)))
-		return not_ready(qp, request);
+		return not_ready(qp, request->srq);
 	piece.iov_len = pkt->length;
 	if (pkt->length && sv_unlikely(!sv_pkt_scatter(pkt, 0, &piece, 1))) {
 		if (pkt->flags & SV_PKT_FAR)
@@ -323,7 +329,7 @@ static sv_cold void refuse_unreliable(struct sv_qp *qp, enum verdict verdict)
 	}
 }
 
-static sv_cold void refuse(struct sv_qp *qp, const struct sv_pkt *pkt, enum verdict verdict)
+static sv_cold void refuse(struct sv_qp *qp, uint32_t psn, enum verdict verdict)
 {
 	enum ibv_wc_status status = sv_reasons[qp->adapter->why.reason].status;
 
@@ -331,14 +337,14 @@ static sv_cold void refuse(struct sv_qp *qp, const struct sv_pkt *pkt, enum verd
 		refuse_unreliable(qp, verdict);
 	} else if (verdict == NOT_READY) {
 		sv_count(qp->device->counters, SV_COUNT_RNR_SENT, 1);
-		start_refusing(qp, SV_AETH_RNR | qp->attr.min_rnr_timer, pkt->psn);
+		start_refusing(qp, SV_AETH_RNR | qp->attr.min_rnr_timer, psn);
 	} else if (verdict == NOT_FETCHED) {
-		start_refusing(qp, SV_NAK_SEQUENCE, pkt->psn);
+		start_refusing(qp, SV_NAK_SEQUENCE, psn);
 	} else if (verdict == BAD_RECEIVE) {
-		sv_answer_nak(qp, status == IBV_WC_LOC_LEN_ERR ? SV_NAK_INVALID : SV_NAK_OPERATION, pkt->psn);
+		sv_answer_nak(qp, status == IBV_WC_LOC_LEN_ERR ? SV_NAK_INVALID : SV_NAK_OPERATION, psn);
 		sv_qp_fail_recv(qp, status);
 	} else {
-		sv_answer_nak(qp, verdict == FORBIDDEN ? SV_NAK_ACCESS : SV_NAK_INVALID, pkt->psn);
+		sv_answer_nak(qp, verdict == FORBIDDEN ? SV_NAK_ACCESS : SV_NAK_INVALID, psn);
 		sv_qp_fail(qp, verdict == INVALID ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_ACCESS_ERR);
 	}
 }
@@ -413,7 +419,7 @@ void sv_responder_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t tra
 
 	if (sv_unlikely(pkt->psn != resp->psn)) {
 		if (sv_qp_is_reliable(qp)) {
-			out_of_order(qp, &request);
+			out_of_order(qp, &(struct request){ pkt, traits, qp->pd, qp->srq });
 			return;
 		}
 		resp->message = 0; /* UC gives up the message in progress, and starts again at the next */
@@ -426,11 +432,12 @@ void sv_responder_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t tra
 	if (sv_likely(!verdict))
 		verdict = check_form(qp, pkt, traits);
 	if (sv_likely(!verdict))
-		verdict = traits & SV_IS_SEND    ? execute_send(qp, &request)
-			  : traits & SV_IS_WRITE ? execute_write(qp, &request)
-						 : execute_question(qp, &request);
+		verdict = traits & SV_IS_SEND ? execute_send(qp, &request)
+			  : traits & SV_IS_WRITE
+				  ? execute_write(qp, &request)
+				  : execute_question(qp, &(struct request){ pkt, traits, request.pd, request.srq });
 	if (sv_unlikely(verdict)) {
-		refuse(qp, pkt, verdict);
+		refuse(qp, pkt->psn, verdict);
 		return;
 	}
 	resp->psn = sv_psn_add(pkt->psn, sv_psns_for(qp, traits & SV_IS_READ ? pkt->dma_length : pkt->length));
@@ -440,6 +447,6 @@ void sv_responder_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t tra
 	resp->syndrome = SV_ACK_NO_CREDITS;
 	if (!(traits & (SV_IS_SEND | SV_IS_WRITE)))
 		resp->ack_due = false; /* its response acknowledges all before it */
-	else if (sv_qp_is_reliable(qp) && ((pkt->flags & SV_PKT_ACK_REQUEST) || (traits & SV_ENDS)))
+	else if (sv_qp_is_reliable(qp) && ((pkt->flags & SV_PKT_ACK_REQUEST) || ((traits & SV_ENDS) && !pkt->mtu)))
 		resp->ack_due = true;
 }

@@ -39,9 +39,9 @@ static inline sv_time sv_engine_now(struct sv_qp *qp)
 }
 
 /* Fills in what every packet has. The other headers' fields are left for the caller. */
-static sv_always_inline void sv_pkt_begin(struct sv_pkt *pkt, const struct sv_qp *qp, unsigned operation, uint32_t psn)
+static sv_always_inline void sv_pkt_begin(struct sv_pkt *pkt, const struct sv_qp *qp, unsigned opcode, uint32_t psn)
 {
-	pkt->opcode = (uint8_t)(sv_transport_of(qp) | operation);
+	pkt->opcode = (uint8_t)opcode;
 	pkt->flags = 0;
 	pkt->mtu = (uint8_t)qp->attr.path_mtu;
 	pkt->syndrome = SV_ACK_NO_CREDITS;
@@ -64,7 +64,7 @@ static sv_always_inline void sv_pkt_carry(struct sv_pkt *pkt, const struct iovec
 static sv_always_inline enum sv_sent sv_engine_send(struct sv_qp *qp, const struct sv_route *route,
 						    const struct sv_pkt *pkt)
 {
-	enum sv_sent sent = qp->adapter->host->send(qp, route, pkt);
+	enum sv_sent sent = sv_engine_emit(qp, route, pkt);
 
 	if (sv_likely(sent == SV_SENT)) {
 		sv_count(qp->device->counters, SV_COUNT_TX_PACKETS, 1);
@@ -78,14 +78,14 @@ enum sv_turn sv_requester_step(struct sv_qp *qp);
 void sv_completer_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits);
 
 /* retry.c */
-void sv_retry_open_window(struct sv_qp *qp);
+sv_noinline void sv_retry_open_window(struct sv_qp *qp);
 /* On a lossy route, after each request; `psn` is its last, and `was_idle` says that nothing was in flight. */
-void sv_retry_sent(struct sv_qp *qp, uint32_t psn, bool first_time, bool was_idle);
+sv_noinline void sv_retry_sent(struct sv_qp *qp, uint32_t psn, bool first_time, bool was_idle);
 /* `psns` more are acknowledged. */
 void sv_retry_progress(struct sv_qp *qp, uint32_t psns);
 /* The responder, or a gap in its responses, shows that the oldest request in flight was lost. */
-void sv_retry_after_gap(struct sv_qp *qp);
-void sv_retry_after_rnr(struct sv_qp *qp, unsigned timer_code);
+sv_noinline void sv_retry_after_gap(struct sv_qp *qp);
+sv_noinline void sv_retry_after_rnr(struct sv_qp *qp, unsigned timer_code);
 /* Fails the oldest request, with the far end's word if there is one. */
 sv_cold void sv_retry_fail_remote(struct sv_qp *qp, enum sv_reason reason);
 

@@ -15,6 +15,9 @@ enum sv_frame_flag {
 	SV_FRAME_MTU_SHIFT = 5,
 };
 
+/* In `length`: the writer is in a stream, so more is coming and nobody waits for this one frame. */
+#define SV_FRAME_STREAMING (1U << 31)
+
 /* Then, as the opcode and flags say: target, remote, operands, a struct sv_far, a struct sv_path, the payload. */
 struct sv_frame {
 	uint32_t stamp;

@@ -10,6 +10,9 @@ enum sv_bell {
 	SV_BELL_DROPPED = 'd'
 };
 
+/* More frames than this, written with none read in between, are a stream. */
+#define SV_STREAM_FRAMES 8
+
 struct sv_peer {
 	struct sv_side *mine, *theirs;  /* the same, on the link to this process; NULL until it has greeted */
 	const struct sv_public *public; /* NULL until it has greeted */
@@ -19,10 +22,13 @@ struct sv_peer {
 	uint32_t read;                /* in theirs */
 	uint32_t rung_sleep;          /* the sleep that the doorbell was last rung for */
 	uint64_t ack;                 /* kept back, in the form of a frame's field; or 0 */
+	uint32_t payload_until;       /* from here on every cell of my ring starts with an old stamp */
+	uint32_t expected;            /* cells that their stream is likely to have filled by the next batch */
 	uint32_t acks_merged;
+	uint32_t burst; /* frames written since one was read */
 	uint16_t ack_serial;
 	uint8_t slot;
-	bool touched, owing, self, can_copy;
+	bool touched, owing, streaming, self, can_copy;
 	uint32_t guard_count;   /* odd while the guard is up */
 	struct sv_views *views; /* of its pages, if it runs under --map-memory; otherwise NULL */
 	struct sv_peer *next_touched, *next_owing;

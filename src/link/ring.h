@@ -61,13 +61,15 @@ static inline struct sv_cell *sv_ring_cell(struct sv_side *side, uint32_t positi
 	return &side->cells[position % SV_RING_CELLS];
 }
 
-/* Publishes a frame of `cells` cells at `position`. The cell after it must be free too. */
-static sv_always_inline void sv_ring_publish(struct sv_side *side, uint32_t position, uint32_t cells)
+/* Publishes a frame of `cells` cells at `position`. The cell after it must be free too. If that may hold payload from
+ * an earlier lap, the payload could pass for the next stamp. */
+static sv_always_inline void sv_ring_publish(struct sv_side *side, uint32_t position, uint32_t cells,
+					     bool may_be_forged)
 {
 	_Atomic uint32_t *next = &sv_ring_cell(side, position + cells)->stamp;
 
-	/* Payload from an earlier lap could pass for the next stamp. Only we write it, so looking moves no line. */
-	if (sv_unlikely(atomic_load_explicit(next, memory_order_relaxed) == sv_ring_stamp(position + cells)))
+	if (may_be_forged &&
+	    sv_unlikely(atomic_load_explicit(next, memory_order_relaxed) == sv_ring_stamp(position + cells)))
 		atomic_store_explicit(next, position + cells, memory_order_relaxed);
 	/* Pairs with the acquire in sv_lookout_sees(): whoever sees the stamp sees the whole frame. */
 	atomic_store_explicit(&sv_ring_cell(side, position)->stamp, sv_ring_stamp(position), memory_order_release);

@@ -44,10 +44,14 @@ struct sv_shm {
 	struct sv_watch listener;
 	LIST_HEAD(, sv_peer) peers;
 	bool receiving;
+	bool lull; /* a stream was read to its end */
 	bool deaf; /* out of descriptors, so not accepting for now */
 	struct sv_peer *by_slot[SV_SLOTS];
 	struct sv_lookout lookouts[2 * SV_SLOTS]; /* two processes that connect at once keep both links */
 };
+
+/* Calls the user's `deliver`. Weak, like sv_engine_emit(), so that the runtime can be inlined into the link. */
+bool sv_shm_deliver(struct sv_shm *shm, const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
 
 /* The caller has filled in `user` to `pages_fd`. Returns 0 or an errno. */
 int sv_shm_open(struct sv_shm *shm);
@@ -56,7 +60,7 @@ void sv_shm_close(struct sv_shm *shm);
 void sv_shm_forget(struct sv_shm *shm);
 
 /* Connects without waiting for the other process. Returns NULL with errno set; ESRCH if the slot is empty. */
-struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned slot);
+sv_cold struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned slot);
 /* Accepts again after running out of descriptors. */
 void sv_shm_listen_again(struct sv_shm *shm);
 
@@ -74,9 +78,9 @@ bool sv_shm_is_stuck(struct sv_peer *peer);
 /* Wakes the peers that were sent frames and are asleep. With `idle`, first sends the ACKs that were kept back. */
 void sv_shm_flush(struct sv_shm *shm, bool idle);
 
-/* Delivers a batch from each ring. Returns the number of frames. */
+/* Delivers a lone frame, or a batch, from each ring. Returns the number of frames. */
 unsigned sv_shm_receive(struct sv_shm *shm);
-/* Also takes the ACKs that peers are keeping back. */
+/* Delivers a batch from each, and takes the ACKs that peers are keeping back. */
 unsigned sv_shm_receive_all(struct sv_shm *shm);
 /* Whether a frame is waiting, for a user that returned false. */
 bool sv_shm_has_input(const struct sv_shm *shm);

@@ -7,10 +7,12 @@
 #include <sys/socket.h>
 
 #define MOST_HELD (200 * SV_MS)
+#define LULL_NS 1000
 
 enum {
 	BATCH_FRAMES = 32,
 	BATCH_BYTES = 1 << 20,
+	BRIEF_BYTES = 256,
 	LARGE_CELLS = 64, /* the room of such a frame is given back at once */
 };
 
@@ -28,7 +30,7 @@ void sv_peer_watch_ring(struct sv_peer *peer)
 	look_ahead(peer);
 }
 
-void sv_peer_cut_off(struct sv_peer *peer)
+sv_cold void sv_peer_cut_off(struct sv_peer *peer)
 {
 	static const _Atomic uint32_t nothing;
 
@@ -97,12 +99,12 @@ static sv_always_inline void read_extensions(struct sv_peer *peer, const uint8_t
 	}
 }
 
-static sv_always_inline void deliver_ack(struct sv_peer *peer, uint64_t ack)
+static sv_noinline sv_flatten void deliver_ack(struct sv_peer *peer, uint64_t ack)
 {
 	struct sv_pkt pkt;
 
 	sv_frame_read_ack(ack, &pkt);
-	peer->shm->user.deliver(&pkt, peer->slot, SV_ANY_DEVICE, false);
+	sv_shm_deliver(peer->shm, &pkt, peer->slot, SV_ANY_DEVICE, false);
 }
 
 static sv_always_inline bool is_well_formed(uint32_t traits, unsigned flags, uint32_t length)
@@ -114,64 +116,92 @@ static sv_always_inline bool is_well_formed(uint32_t traits, unsigned flags, uin
 	return traits && length <= SV_SHM_MAX_PAYLOAD && (flags & SV_FRAME_HAS_PATH);
 }
 
-/* A frame may be held for a bounded time. After that nothing is, until the ring has been empty. */
-static sv_noinline bool deliver_held(struct sv_peer *peer, const struct sv_pkt *pkt, uint8_t device)
+/* Whether the next frame is there already and is more of the same, so that its ACK or NAK will answer this one too. */
+static sv_always_inline bool is_followed(const struct sv_peer *peer, const struct sv_frame *frame, uint32_t cells)
 {
-	bool may_wait = sv_now() - peer->held_since < MOST_HELD;
+	const struct sv_cell *next = sv_ring_cell(peer->theirs, peer->read + cells);
 
-	if (!peer->shm->user.deliver(pkt, peer->slot, device, may_wait))
-		return false;
-	if (may_wait)
-		peer->held_since = 0;
-	return true;
+	return atomic_load_explicit(&next->stamp, memory_order_acquire) == sv_ring_stamp(peer->read + cells) &&
+	       ((const struct sv_frame *)next)->opcode_dest_qp == frame->opcode_dest_qp &&
+	       ((const struct sv_frame *)next)->flags_psn == frame->flags_psn + 1;
 }
 
 /* Returns how many cells the frame took, or 0 if it stays. */
-static sv_always_inline uint32_t take_frame(struct sv_peer *peer, uint32_t *bytes)
+static sv_always_inline uint32_t take_packet(struct sv_peer *peer, const struct sv_frame *frame, uint8_t opcode,
+					     unsigned flags, bool merge_ack, bool may_wait)
 {
 	const uint8_t *start = (const uint8_t *)sv_ring_cell(peer->theirs, peer->read);
-	uint32_t to_end = SV_RING_CELLS - peer->read % SV_RING_CELLS, traits, stored, header, cells;
-	struct sv_frame frame;
+	uint32_t traits = sv_traits[opcode], stored = flags & SV_PKT_FAR ? 0 : frame->length;
+	uint32_t header = sv_frame_header_bytes(traits, flags, stored), cells = sv_frame_cells(header + stored);
 	struct sv_path path;
 	struct sv_pkt pkt;
-	unsigned flags;
-	uint8_t device;
 
-	memcpy(&frame, start, sizeof(frame));
-	atomic_signal_fence(memory_order_seq_cst); /* the compiler must not go back to the ring for a field */
-	if (frame.ack)
-		deliver_ack(peer, frame.ack);
-	pkt.opcode = (uint8_t)(frame.opcode_dest_qp >> 24);
-	if (pkt.opcode >= SV_FRAME_ACK)
-		return pkt.opcode == SV_FRAME_ACK ? 1 : to_end;
-	traits = sv_traits[pkt.opcode];
-	flags = frame.flags_psn >> 24;
-	stored = flags & SV_PKT_FAR ? 0 : frame.length;
-	header = sv_frame_header_bytes(traits, flags, stored);
-	cells = sv_frame_cells(header + stored);
-	if (sv_unlikely(!is_well_formed(traits, flags, frame.length) || cells > to_end)) {
+	if (sv_unlikely(!is_well_formed(traits, flags, frame->length) ||
+			peer->read % SV_RING_CELLS + cells > SV_RING_CELLS)) {
 		sv_peer_cut_off(peer);
 		return 0;
 	}
+	pkt.opcode = opcode;
 	pkt.flags = flags & SV_FRAME_PKT_FLAGS;
-	pkt.mtu = (uint8_t)(flags >> SV_FRAME_MTU_SHIFT);
-	pkt.syndrome = (uint8_t)(frame.imm >> 24);
-	pkt.dest_qp = frame.opcode_dest_qp & 0xffffff;
-	pkt.psn = frame.flags_psn & SV_PSN_MASK;
-	pkt.src_qp = frame.device_src_qp & 0xffffff;
-	pkt.length = frame.length;
-	pkt.imm = frame.imm;
+	if (merge_ack && is_followed(peer, frame, cells))
+		pkt.flags &= ~SV_PKT_ACK_REQUEST;
+	pkt.mtu = (uint8_t)(frame->flags_psn >> (24 + SV_FRAME_MTU_SHIFT));
+	pkt.syndrome = (uint8_t)(frame->imm >> 24);
+	pkt.dest_qp = frame->opcode_dest_qp & 0xffffff;
+	pkt.psn = frame->flags_psn & SV_PSN_MASK;
+	pkt.src_qp = frame->device_src_qp & 0xffffff;
+	pkt.length = frame->length;
+	pkt.imm = frame->imm;
 	pkt.data = start + header;
 	pkt.path = NULL;
-	read_extensions(peer, start + sizeof(frame), &pkt, traits, flags, &path);
+	read_extensions(peer, start + sizeof(*frame), &pkt, traits, flags, &path);
+	return sv_shm_deliver(peer->shm, &pkt, peer->slot, (uint8_t)(frame->device_src_qp >> 24), may_wait) ? cells : 0;
+}
+
+static sv_noinline uint32_t take_unusual(struct sv_peer *peer, struct sv_frame frame)
+{
+	uint8_t opcode = (uint8_t)(frame.opcode_dest_qp >> 24);
+	/* A frame may be held for a bounded time. After that nothing is, until the ring has been empty. */
+	bool may_wait = !peer->held_since || sv_now() - peer->held_since < MOST_HELD;
+	uint32_t cells;
+
+	if (opcode == SV_FRAME_SKIP)
+		return SV_RING_CELLS - peer->read % SV_RING_CELLS;
+	cells = take_packet(peer, &frame, opcode, frame.flags_psn >> 24, false, may_wait);
+	if (may_wait)
+		peer->held_since = cells ? 0 : peer->held_since ? peer->held_since : sv_now();
+	return cells;
+}
+
+/* The commonest frames get the same body with constants. They are reliable, so none is ever held. */
+static sv_always_inline uint32_t take_frame(struct sv_peer *peer, bool batch_goes_on, uint32_t *bytes)
+{
+	const unsigned usual = SV_PKT_ACK_REQUEST;
+	struct sv_frame frame;
+	uint8_t opcode;
+
+	memcpy(&frame, sv_ring_cell(peer->theirs, peer->read), sizeof(frame));
+	atomic_signal_fence(memory_order_seq_cst); /* the compiler must not go back to the ring for a field */
+	if (frame.ack)
+		deliver_ack(peer, frame.ack);
+	peer->shm->lull = frame.length & SV_FRAME_STREAMING;
+	frame.length &= ~SV_FRAME_STREAMING;
+	opcode = (uint8_t)(frame.opcode_dest_qp >> 24);
+	if (frame.length < BRIEF_BYTES &&
+	    ((frame.flags_psn >> 24) & (SV_FRAME_PKT_FLAGS | SV_FRAME_HAS_PATH)) == usual) {
+		bool merge_ack = peer->shm->lull && batch_goes_on;
+
+		if (opcode == (SV_RC | SV_SEND_ONLY))
+			return take_packet(peer, &frame, SV_RC | SV_SEND_ONLY, usual, merge_ack, false);
+		if (opcode == (SV_RC | SV_WRITE_ONLY))
+			return take_packet(peer, &frame, SV_RC | SV_WRITE_ONLY, usual, merge_ack, false);
+		if (opcode == (SV_XRC | SV_SEND_ONLY))
+			return take_packet(peer, &frame, SV_XRC | SV_SEND_ONLY, usual, merge_ack, false);
+	}
+	if (opcode == SV_FRAME_ACK)
+		return 1;
 	*bytes += (uint32_t)sv_min(frame.length, BATCH_BYTES);
-	device = (uint8_t)(frame.device_src_qp >> 24);
-	if (sv_unlikely(peer->held_since))
-		return deliver_held(peer, &pkt, device) ? cells : 0;
-	if (sv_likely(peer->shm->user.deliver(&pkt, peer->slot, device, true)))
-		return cells;
-	peer->held_since = sv_now();
-	return 0;
+	return take_unusual(peer, frame);
 }
 
 static sv_always_inline void give_back(struct sv_peer *peer)
@@ -180,16 +210,30 @@ static sv_always_inline void give_back(struct sv_peer *peer)
 	atomic_store_explicit(&peer->mine->consumed, peer->read, memory_order_release);
 }
 
-unsigned sv_peer_receive(struct sv_peer *peer)
+/* Two processes that connected at once write on different links, so this need not be the link that was read. */
+static sv_always_inline void note_received(struct sv_peer *out, uint32_t frames)
 {
-	uint32_t frames = 0, bytes = 0, cells;
+	if (sv_unlikely(!out))
+		return;
+	out->streaming = out->burst ? out->burst > SV_STREAM_FRAMES : out->streaming;
+	out->burst = 0;
+	out->acks_merged += out->ack ? frames : 0;
+}
 
+/* With `lone`, a first frame that is no part of a stream ends the batch: the look at the next cell can wait. */
+static sv_noinline sv_flatten unsigned receive_batch(struct sv_peer *peer, bool lone)
+{
+	uint32_t first = peer->read, frames = 0, bytes = 0, cells;
+
+	for (uint32_t i = 1; i < peer->expected; i++)
+		__builtin_prefetch(sv_ring_cell(peer->theirs, first + i));
 	peer->shm->receiving = true;
 	while (frames < BATCH_FRAMES && bytes < BATCH_BYTES && sv_lookout_sees(peer->lookout) &&
-	       (cells = take_frame(peer, &bytes))) {
+	       (cells = take_frame(peer, frames + 1 < BATCH_FRAMES, &bytes))) {
 		peer->read += cells;
 		look_ahead(peer);
-		frames++;
+		if (!frames++ && lone && cells == 1 && !peer->shm->lull)
+			break;
 		if (sv_unlikely(cells >= LARGE_CELLS))
 			give_back(peer);
 	}
@@ -197,6 +241,9 @@ unsigned sv_peer_receive(struct sv_peer *peer)
 	if (!frames)
 		return 0;
 	give_back(peer);
+	note_received(peer->shm->by_slot[peer->slot], frames);
+	peer->expected = peer->shm->lull ? (uint32_t)sv_min(peer->read - first, 2 * (uint64_t)BATCH_FRAMES) : 0;
+	peer->shm->lull &= frames < BATCH_FRAMES && !peer->self;
 	if (sv_unlikely(peer->held_since) && !sv_lookout_sees(peer->lookout))
 		peer->held_since = 0;
 	/* No fence: a writer that this misses tries again on a timer. */
@@ -205,14 +252,34 @@ unsigned sv_peer_receive(struct sv_peer *peer)
 	return frames;
 }
 
-unsigned sv_shm_receive(struct sv_shm *shm)
+unsigned sv_peer_receive(struct sv_peer *peer)
+{
+	return receive_batch(peer, false);
+}
+
+/* A reader at the writer's heels takes each line from it as it is written. Once it falls behind, both go faster. */
+static sv_noinline void let_writer_ahead(struct sv_shm *shm)
+{
+	shm->lull = false;
+	for (sv_time until = sv_now() + LULL_NS; sv_now() < until;)
+		sv_cpu_relax();
+}
+
+static sv_always_inline unsigned receive(struct sv_shm *shm, bool lone)
 {
 	unsigned frames = 0;
 
+	if (sv_unlikely(shm->lull))
+		let_writer_ahead(shm);
 	for (unsigned i = 0; i < shm->count; i++)
 		if (sv_lookout_sees(&shm->lookouts[i]) && sv_likely(!shm->receiving))
-			frames += sv_peer_receive(shm->lookouts[i].peer);
+			frames += receive_batch(shm->lookouts[i].peer, lone);
 	return frames;
+}
+
+unsigned sv_shm_receive(struct sv_shm *shm)
+{
+	return receive(shm, true);
 }
 
 /* The ACK must not overtake the responses before it, so it is read first, and taken only if the ring is then empty. */
@@ -229,7 +296,7 @@ static unsigned take_kept_ack(struct sv_peer *peer)
 
 unsigned sv_shm_receive_all(struct sv_shm *shm)
 {
-	unsigned frames = sv_shm_receive(shm);
+	unsigned frames = receive(shm, false);
 
 	for (unsigned i = 0; i < shm->count && !shm->receiving; i++)
 		frames += take_kept_ack(shm->lookouts[i].peer);

@@ -8,7 +8,7 @@
 enum {
 	MOST_ACKS_MERGED = 16, /* so that a sender with a full queue is not kept waiting for a pause */
 	SELF_ROUNDS = 16,
-	PREFETCH_CELLS = 4,
+	PREFETCH_CELLS = 8,
 };
 
 static sv_always_inline void touch(struct sv_peer *peer)
@@ -20,7 +20,7 @@ static sv_always_inline void touch(struct sv_peer *peer)
 	peer->shm->touched = peer;
 }
 
-static void ring(struct sv_peer *peer)
+static sv_noinline void ring(struct sv_peer *peer)
 {
 	if (peer->self)
 		peer->shm->user.wake();
@@ -71,8 +71,9 @@ static sv_noinline bool make_room(struct sv_peer *peer, uint32_t cells)
 		struct sv_frame skip = { .opcode_dest_qp = (uint32_t)SV_FRAME_SKIP << 24 };
 
 		memcpy(cell->rest, &skip.length, sizeof(skip) - sizeof(skip.stamp));
-		sv_ring_publish(peer->mine, peer->written, skipped);
+		sv_ring_publish(peer->mine, peer->written, skipped, true);
 		peer->written += skipped;
+		peer->payload_until = peer->written + 2 * SV_RING_CELLS;
 	}
 	return true;
 }
@@ -90,18 +91,18 @@ static sv_always_inline struct sv_frame *reserve(struct sv_peer *peer, uint32_t 
 static sv_always_inline void publish(struct sv_peer *peer, struct sv_frame *frame, uint32_t cells)
 {
 	frame->ack = peer->ack;
-	sv_ring_publish(peer->mine, peer->written, cells);
+	if (cells > 1)
+		peer->payload_until = peer->written + 2 * SV_RING_CELLS;
+	sv_ring_publish(peer->mine, peer->written, cells, peer->payload_until - peer->written <= 2 * SV_RING_CELLS);
 	peer->written += cells;
 	if (peer->ack) {
 		peer->ack = peer->acks_merged = 0;
 		atomic_store_explicit(&peer->mine->kept_ack, 0, memory_order_release);
 	}
-	/* The reader has these lines from the last lap; taking them now keeps that wait out of a later post. */
-	sv_prefetch_for_writing(sv_ring_cell(peer->mine, peer->written + PREFETCH_CELLS));
 	touch(peer);
 }
 
-static bool send_kept_ack(struct sv_peer *peer)
+static sv_noinline bool send_kept_ack(struct sv_peer *peer)
 {
 	struct sv_frame *frame = reserve(peer, 1);
 
@@ -119,7 +120,6 @@ static sv_always_inline enum sv_sent keep_ack(struct sv_peer *peer, const struct
 	if (peer->ack && sv_unlikely(sv_frame_ack_qp(peer->ack) != pkt->dest_qp) && !send_kept_ack(peer))
 		return SV_SEND_FULL;
 	peer->ack = sv_frame_ack(pkt, ++peer->ack_serial);
-	peer->acks_merged++;
 	/* Pairs with the acquire in take_kept_ack(): whoever sees this sees the responses before it. */
 	atomic_store_explicit(&peer->mine->kept_ack, peer->ack, memory_order_release);
 	if (!peer->owing) {
@@ -180,6 +180,15 @@ enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const s
 		return SV_SEND_FAULT;
 	write_extensions((uint8_t *)(frame + 1), pkt, traits, flags, path);
 	frame->length = pkt->length;
+	/*
+	 * The reader has the lines ahead from the last lap, and taking them now keeps that wait out of later posts.
+	 * Only in a stream: the reader of a lone frame would then miss on the cell after it.
+	 */
+	if (cells <= 2 && (++peer->burst > SV_STREAM_FRAMES || peer->streaming)) {
+		frame->length |= SV_FRAME_STREAMING;
+		for (uint32_t i = 0; i < cells; i++)
+			sv_prefetch_for_writing(sv_ring_cell(peer->mine, peer->written + PREFETCH_CELLS * cells + i));
+	}
 	frame->opcode_dest_qp = (uint32_t)pkt->opcode << 24 | pkt->dest_qp;
 	frame->flags_psn = flags << 24 | pkt->psn;
 	frame->device_src_qp = (uint32_t)device << 24 | (pkt->src_qp & 0xffffff);

@@ -6,7 +6,7 @@
 
 #include "base/lock.h"
 
-void sv_lock_wait(struct sv_lock *lock);
+sv_cold void sv_lock_wait(struct sv_lock *lock);
 
 static inline uintptr_t sv_thread_self(void)
 {

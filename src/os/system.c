@@ -39,6 +39,19 @@ void sv_yield(void)
 	sched_yield();
 }
 
+sv_time sv_system_call_ns(void)
+{
+	sv_time least = SV_NEVER;
+
+	for (unsigned i = 0; i < 8; i++) {
+		sv_time start = sv_now();
+
+		syscall(SYS_getppid);
+		least = sv_min(least, sv_now() - start);
+	}
+	return least;
+}
+
 void sv_nap(sv_time duration)
 {
 	struct timespec t = { (time_t)(duration / SV_SEC), (long)(duration % SV_SEC) };

@@ -11,6 +11,8 @@
 sv_time sv_now(void);
 uint64_t sv_wall_clock_ns(void);
 void sv_yield(void);
+/* What the cheapest system call costs here, which varies tenfold with the processor's mitigations. */
+sv_time sv_system_call_ns(void);
 void sv_nap(sv_time duration);
 
 /* Unpredictable, for keys. */

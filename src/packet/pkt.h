@@ -45,7 +45,7 @@ enum sv_operation {
 
 enum sv_note {
 	SV_NOTE_DROPPED = SV_NOTE, /* the packet `psn` of QP `dest_qp` was dropped; the payload says why */
-	SV_NOTE_TARGET_EVENT,	   /* the XRC target `dest_qp` raised the asynchronous event `imm` */
+	SV_NOTE_TARGET_EVENT,      /* the XRC target `dest_qp` raised the asynchronous event `imm` */
 };
 
 /* What an opcode means. The headers follow the BTH in the order of their bits. */
@@ -92,7 +92,7 @@ enum sv_pkt_flag {
 	SV_PKT_ACK_REQUEST = 1 << 0,
 	SV_PKT_SOLICITED = 1 << 1,
 	SV_PKT_FROM_WIRE = 1 << 2, /* it came over UDP, perhaps by way of another process */
-	SV_PKT_FAR = 1 << 3,	   /* the payload stays in the sender's memory: see `far` */
+	SV_PKT_FAR = 1 << 3,       /* the payload stays in the sender's memory: see `far` */
 };
 
 /* A payload that the receiver copies out of the sender's registered memory. Only on one host. */
@@ -105,17 +105,17 @@ struct sv_far {
 /* Fields of headers that the opcode lacks are undefined. All are in host order but `imm`. */
 struct sv_pkt {
 	uint8_t opcode;
-	uint8_t flags;	  /* enum sv_pkt_flag */
-	uint8_t mtu;	  /* the sender's enum ibv_mtu, if the packet may span several PSNs; 0 from the wire */
+	uint8_t flags;    /* enum sv_pkt_flag */
+	uint8_t mtu;      /* the sender's enum ibv_mtu, if the packet may span several PSNs; 0 from the wire */
 	uint8_t syndrome; /* AETH */
 	uint32_t dest_qp, psn;
 	uint32_t src_qp; /* DETH. Senders set it on every packet, and shared memory carries it. */
 	uint32_t length; /* of the payload, without padding */
 	union {
-		uint32_t imm;	     /* ImmDt, in network order as verbs has it */
+		uint32_t imm;        /* ImmDt, in network order as verbs has it */
 		uint32_t invalidate; /* IETH */
-		uint32_t msn;	     /* AETH */
-		uint32_t flush;	     /* FETH: the selectivity level << 4, and the placement type */
+		uint32_t msn;        /* AETH */
+		uint32_t flush;      /* FETH: the selectivity level << 4, and the placement type */
 	};
 	union {
 		uint32_t qkey; /* DETH */
@@ -136,13 +136,17 @@ struct sv_pkt {
 	const uint8_t *data;
 	const struct iovec *pieces;
 	struct sv_far far;
-	/* For a received SV_PKT_FAR: copies from `offset` on into the pieces; false if the packet must be sent again. */
+	/* For a received SV_PKT_FAR: copies from `offset` on into the pieces; false if the packet must be sent again.
+	 */
 	bool (*fetch)(const struct sv_pkt *pkt, uint32_t offset, const struct iovec *to, unsigned count);
 	void *link;
 
 	/* Of a received datagram, and of anything from the wire; otherwise NULL. Senders pass a route instead. */
 	const struct sv_path *path;
 };
+
+/* A copy, to pass to a function off the fast path: a packet whose address is never taken can live in registers. */
+#define SV_PKT_ASIDE(pkt) ((const struct sv_pkt[]){ *(pkt) })
 
 /* What a link did with a packet. */
 enum sv_sent {

@@ -1,4 +1,5 @@
 /* Receiving: which QP or service takes a packet, and what a peer's death means for each. */
+#include "base/names.h"
 #include "engine/engine.h"
 #include "link/peer.h"
 #include "runtime/groups.h"
@@ -37,6 +38,8 @@ static sv_cold void drop(const struct sv_pkt *pkt, const struct sv_qp *qp, uint8
 	sv_count(counters_of(device), SV_COUNT_DROP_NO_QP, 1);
 	if (!qp)
 		sv_refuse(why, SV_RETRIES, "QP %u is absent: it was destroyed, or never existed", pkt->dest_qp);
+	else if (is_addressed(qp, device))
+		sv_refuse(why, SV_RETRIES, "QP %u is of type %s", pkt->dest_qp, sv_qp_type_name(qp->ibv.qp_type));
 	else if (qp->device->down)
 		sv_refuse(why, SV_RETRIES, "the port of QP %u is down", pkt->dest_qp);
 	else
@@ -59,22 +62,30 @@ static sv_noinline bool deliver_other(const struct sv_pkt *pkt, unsigned slot, u
 			sv_count(counters_of(device), SV_COUNT_DROP_INVALID, 1);
 	} else if (pkt->dest_qp == SV_MULTICAST_QP && (traits & SV_HAS_DETH)) {
 		return sv_group_deliver(pkt, may_wait);
-	} else if (!(target = sv_target_find(pkt->dest_qp))) {
-		drop(pkt, sv_qp_find(&sv_rt.adapter, pkt->dest_qp), device);
-	} else if (!is_addressed(&target->responder, device)) {
-		drop(pkt, &target->responder, device);
 	} else {
-		return sv_target_deliver(target, pkt, may_wait);
+		target = sv_target_find(pkt->dest_qp);
+		drop(pkt, target ? &target->responder : sv_qp_find(&sv_rt.adapter, pkt->dest_qp), device);
 	}
 	return true;
 }
 
+static sv_always_inline bool deliver_to_target(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
+{
+	struct sv_target *target = sv_target_find(pkt->dest_qp);
+
+	if (sv_unlikely(!target || !is_addressed(&target->responder, device)))
+		return deliver_other(pkt, slot, device, may_wait);
+	return sv_target_deliver(target, pkt, may_wait);
+}
+
 bool sv_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
 {
-	struct sv_qp *qp = sv_qp_find(&sv_rt.adapter, pkt->dest_qp);
+	struct sv_qp *qp;
 
-	if (sv_unlikely(!qp || qp->ibv.qp_type == IBV_QPT_XRC_RECV || pkt->opcode >= SV_NOTE ||
-			!is_addressed(qp, device)))
+	if (sv_traits[pkt->opcode] & SV_HAS_XRCETH)
+		return deliver_to_target(pkt, slot, device, may_wait);
+	qp = sv_qp_find(&sv_rt.adapter, pkt->dest_qp);
+	if (sv_unlikely(!qp || pkt->opcode >= SV_NOTE || !is_addressed(qp, device)))
 		return deliver_other(pkt, slot, device, may_wait);
 	if (sv_unlikely(sv_engine_is_swamped(qp, pkt)) && may_wait)
 		return false;
@@ -82,6 +93,12 @@ bool sv_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool ma
 	sv_engine_input(qp, pkt);
 	sv_engine_transmit(qp);
 	return true;
+}
+
+bool sv_shm_deliver(sv_unused struct sv_shm *shm, const struct sv_pkt *pkt, unsigned slot, uint8_t device,
+		    bool may_wait)
+{
+	return sv_deliver(pkt, slot, device, may_wait);
 }
 
 /* Like the wire itself, this may lose the packet. Returns whether that process exists. */

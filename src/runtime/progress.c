@@ -54,7 +54,7 @@ static void set_state(enum sv_thread_state state)
 	publish_sleep();
 }
 
-void sv_progress_rouse(void)
+sv_noinline void sv_progress_rouse(void)
 {
 	if (sv_rt.progress.state == SV_THREAD_RUNNING)
 		return;
@@ -130,9 +130,10 @@ static sv_noinline void yield_and_learn(void)
 	sv_yield();
 	took = sv_now() - took;
 	sv_lock(&sv_rt.lock);
-	progress->yield_at = took > BRISK   ? YIELD_RARELY
-			     : took > SV_US ? YIELD_SOON
-					    : (uint32_t)sv_min(2 * (uint64_t)progress->yield_at, YIELD_LATER);
+	progress->yield_at = took > BRISK ? YIELD_RARELY
+			     : took > progress->lone_yield_ns
+				     ? YIELD_SOON
+				     : (uint32_t)sv_min(2 * (uint64_t)progress->yield_at, YIELD_LATER);
 }
 
 /* One look on behalf of the program. The lock may be left and retaken at the end. */
@@ -425,6 +426,7 @@ int sv_progress_start(void)
 	sigdelset(&blocked, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
 	progress->yield_at = YIELD_LATER;
+	progress->lone_yield_ns = 4 * sv_system_call_ns() + 500;
 	error = pthread_create(&progress->thread, NULL, run, &sv_rt.public->alive);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	progress->started = !error;

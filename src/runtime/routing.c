@@ -1,6 +1,7 @@
 /* Sending: where an address leads, and the link that takes a packet there. */
 #include "runtime/routing.h"
 
+#include "engine/engine.h"
 #include "link/peer.h"
 #include "os/netif.h"
 #include "runtime/groups.h"
@@ -127,12 +128,12 @@ static sv_always_inline enum sv_sent route_send(struct sv_device *device, const 
 	enum sv_sent sent;
 
 	if (sv_unlikely(route->kind != SV_ROUTE_LOCAL || device->down))
-		return send_elsewhere(device, route, pkt);
+		return send_elsewhere(device, route, SV_PKT_ASIDE(pkt));
 	peer = sv_shm_peer(&sv_rt.shm, slot);
 	if (sv_unlikely(!peer))
-		return unreachable(device, route, slot, pkt);
+		return unreachable(device, route, slot, SV_PKT_ASIDE(pkt));
 	sent = sv_shm_send(peer, pkt, with_path ? &route->path : NULL, route->device);
-	return sv_unlikely(sent == SV_SEND_FULL) ? ring_full(device, peer, pkt) : sent;
+	return sv_unlikely(sent == SV_SEND_FULL) ? ring_full(device, peer, SV_PKT_ASIDE(pkt)) : sent;
 }
 
 enum sv_sent sv_route_send(struct sv_device *device, const struct sv_route *route, unsigned slot,
@@ -141,10 +142,16 @@ enum sv_sent sv_route_send(struct sv_device *device, const struct sv_route *rout
 	return route_send(device, route, slot, pkt);
 }
 
+static sv_cold enum sv_sent send_tapped(struct sv_qp *qp, const struct sv_route *route, unsigned slot,
+					const struct sv_pkt *pkt)
+{
+	return sv_tap_send(qp, qp->device, route, slot, pkt);
+}
+
 int sv_host_send(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt)
 {
-	unsigned slot = sv_slot_of(qp->ibv.qp_type == IBV_QPT_XRC_SEND ? pkt->srq : pkt->dest_qp);
-	enum sv_sent sent = sv_unlikely(sv_rt.tapped) ? sv_tap_send(qp, qp->device, route, slot, pkt)
+	unsigned slot = sv_slot_of(sv_traits[pkt->opcode] & SV_HAS_XRCETH ? pkt->srq : pkt->dest_qp);
+	enum sv_sent sent = sv_unlikely(sv_rt.tapped) ? send_tapped(qp, route, slot, SV_PKT_ASIDE(pkt))
 						      : route_send(qp->device, route, slot, pkt);
 
 	if (sv_likely(sent == SV_SENT))
@@ -165,6 +172,11 @@ struct sv_pkt sv_mad_packet(const uint8_t mad[SV_MAD_BYTES])
 		.length = SV_MAD_BYTES,
 		.data = mad,
 	};
+}
+
+enum sv_sent sv_engine_emit(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt)
+{
+	return (enum sv_sent)sv_host_send(qp, route, pkt);
 }
 
 enum sv_sent sv_mad_send(struct sv_device *device, const struct sv_route *route, unsigned slot, unsigned flags,

@@ -31,6 +31,7 @@ struct sv_progress {
 	_Atomic uint32_t misses;    /* polls that found the lock taken */
 	_Atomic sv_time polling_at; /* when the program was last seen to poll briskly, or 0 */
 	sv_time effort_since;
+	sv_time lone_yield_ns;   /* a yield that takes longer has let another task run */
 	sv_time wake_at;         /* of the thread, if it is asleep */
 	sv_time one_sided_until; /* the wire brings requests that the program will not poll for */
 	bool one_sided, started;
@@ -81,7 +82,7 @@ int sv_runtime_activate(void);
 void sv_runtime_release(void);
 
 /* Creates a file in the launcher's directory for this command, if there is one: "traffic" or "strict". */
-void sv_runtime_mark(const char *name);
+sv_cold void sv_runtime_mark(const char *name);
 
 static inline void sv_runtime_note_traffic(void)
 {

@@ -24,7 +24,7 @@ enum sv_sent sv_wire_send(struct sv_device *device, const struct sv_route *route
  * or to leave behind the reply, unless `idle`: the program has nothing to poll, or is about to sleep, or is changing a
  * QP.
  */
-void sv_wire_flush(bool idle);
+sv_noinline void sv_wire_flush(bool idle);
 /* Whether an ACK is being kept back. */
 bool sv_wire_owes(void);
 

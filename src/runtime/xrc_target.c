@@ -135,7 +135,7 @@ static bool has_ended(struct sv_target *target, sv_time patience)
 	return !sv_name_holder(&sv_rt.fabric, name_of(target->responder.ibv.qp_num), 1);
 }
 
-static struct sv_target *find(uint32_t qp_num, sv_time patience)
+static sv_noinline struct sv_target *find(uint32_t qp_num, sv_time patience)
 {
 	struct shelf *shelf = shelves[sv_slot_of(qp_num)];
 	struct sv_target *target = shelf ? shelf->targets[sv_index_of(qp_num)] : NULL;
@@ -155,7 +155,10 @@ static struct sv_target *find(uint32_t qp_num, sv_time patience)
 
 struct sv_target *sv_target_find(uint32_t qp_num)
 {
-	return find(qp_num, RECHECK);
+	const struct shelf *shelf = shelves[sv_slot_of(qp_num)];
+	struct sv_target *target = shelf ? shelf->targets[sv_index_of(qp_num)] : NULL;
+
+	return sv_likely(target && !LIST_EMPTY(&target->handles)) ? target : find(qp_num, RECHECK);
 }
 
 void sv_targets_sweep(void)
@@ -232,9 +235,9 @@ int sv_target_modify(struct sv_qp *handle, const struct ibv_qp_attr *attr, int m
 
 /* Over the wire the initiator does not wait when it moves on to another process's SRQ, so that process may be behind.
  */
-static sv_noinline bool should_wait_for_turn(struct sv_target *target, const struct sv_pkt *pkt, uint32_t expected)
+static sv_noinline bool should_wait_for_turn(struct sv_target *target, uint32_t psn, uint32_t expected)
 {
-	if (!(target->responder.xrc_domain & SV_DOMAIN_SHARED) || sv_psn_diff(pkt->psn, expected) <= 0)
+	if (!(target->responder.xrc_domain & SV_DOMAIN_SHARED) || sv_psn_diff(psn, expected) <= 0)
 		return false;
 	if (!target->waiting_since || target->waiting_for != expected) {
 		target->waiting_since = sv_now();
@@ -249,7 +252,7 @@ bool sv_target_deliver(struct sv_target *target, const struct sv_pkt *pkt, bool 
 	uint32_t expected = responder->resp.psn;
 	bool had_failed = responder->state == IBV_QPS_ERR;
 
-	if ((pkt->flags & SV_PKT_FROM_WIRE) && may_wait && should_wait_for_turn(target, pkt, expected))
+	if ((pkt->flags & SV_PKT_FROM_WIRE) && may_wait && should_wait_for_turn(target, pkt->psn, expected))
 		return false;
 	sv_runtime_note_traffic();
 	sv_engine_input(responder, pkt);

@@ -24,12 +24,12 @@ int sv_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, st
 	return post_chain(verb, qp, wr, bad, whole);
 }
 
-static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+static sv_flatten int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	return post_chain("ibv_post_send", sv_qp_of(qp), wr, bad, false);
 }
 
-static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+static sv_flatten int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct sv_qp *qp = sv_qp_of(ibv);
 	int error;
@@ -44,7 +44,7 @@ static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv
 	return error;
 }
 
-static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+static sv_flatten int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	int error;
 
@@ -56,7 +56,7 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 	return error;
 }
 
-static int post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
+static sv_flatten int post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
 {
 	struct sv_srq *srq = sv_srq_of(ibv);
 	int error;
