@@ -50,6 +50,8 @@ static void move_large_messages(void)
 	conn_prove(&conn);
 }
 
+/* ThreadSanitizer starts a thread in a forked child, and only a process with one thread may unshare. */
+#ifndef __SANITIZE_THREAD__
 /* Forked twins have their buffers at the same addresses, so a copy into the wrong process would succeed. */
 static void play_in_own_pid_namespace(enum role role, int sock)
 {
@@ -69,8 +71,6 @@ static void play_in_own_pid_namespace(enum role role, int sock)
 	_exit(0);
 }
 
-/* ThreadSanitizer starts a thread in a forked child, and only a process with one thread may unshare. */
-#ifndef __SANITIZE_THREAD__
 BARE_TEST(host_where_both_ends_have_pid_1)
 {
 	int sock;
