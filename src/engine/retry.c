@@ -33,6 +33,11 @@ static sv_time timeout_of(const struct sv_qp *qp)
 	return sv_max(UINT64_C(4096) << qp->attr.timeout, qp->carriage.lossy ? MIN_LOSSY_TIMEOUT : 0);
 }
 
+static sv_time probe_interval(const struct sv_requester *req)
+{
+	return sv_max(3 * req->round_trip, MIN_PROBE);
+}
+
 static sv_time deadline_of(const struct sv_qp *qp)
 {
 	const struct sv_requester *req = &qp->req;
@@ -42,7 +47,7 @@ static sv_time deadline_of(const struct sv_qp *qp)
 		return req->counted_at + HANG;
 	if (!qp->carriage.lossy || !qp->attr.retry_cnt)
 		return counted;
-	return sv_min(counted, req->sent_at + (sv_max(3 * req->round_trip, MIN_PROBE) << req->backoff));
+	return sv_min(counted, req->sent_at + (probe_interval(req) << req->backoff));
 }
 
 static void go_back(struct sv_qp *qp)
@@ -181,6 +186,10 @@ static sv_noinline void note_timed_progress(struct sv_qp *qp, uint32_t psns)
 	struct sv_requester *req = &qp->req;
 	sv_time now = sv_engine_now(qp);
 
+	/* A prompt answer to a repeat shows loss, not delay. Under heavy loss a timed packet seldom survives to say so.
+	 */
+	if (req->went_back && now - req->sent_at < probe_interval(req))
+		req->backoff = 0;
 	req->sent_at = req->counted_at = now;
 	req->rnr_since = 0;
 	req->retries = req->rnr_retries = 0;
