@@ -86,15 +86,20 @@ static int write_ours(FILE *list, const char *folder)
 	return 0;
 }
 
-/* ASan aborts unless it is the first library. The user's own options come later, and so win. */
-static int let_asan_load_second(void)
+/* The user's own options come later, and so win. */
+static int add_option(const char *variable, const char *option)
 {
-	static const char option[] = "verify_asan_link_order=0";
-	const char *inherited = getenv("ASAN_OPTIONS");
+	const char *inherited = getenv(variable);
 
 	if (!inherited)
-		return setenv("ASAN_OPTIONS", option, 1);
-	return strstr(inherited, option) ? 0 : sv_setenv_joined("ASAN_OPTIONS", option, ':', inherited);
+		return setenv(variable, option, 1);
+	return strstr(inherited, option) ? 0 : sv_setenv_joined(variable, option, ':', inherited);
+}
+
+/* ASan aborts unless it is the first library, and TSan when a forked child starts its own progress thread. */
+static int calm_sanitizers(void)
+{
+	return add_option("ASAN_OPTIONS", "verify_asan_link_order=0") || add_option("TSAN_OPTIONS", "die_after_fork=0");
 }
 
 int sv_preload_libraries(void)
@@ -117,7 +122,7 @@ int sv_preload_libraries(void)
 	if (*SOFTVERBS_SANITIZER_RUNTIME)
 		fprintf(list, "%s:", SOFTVERBS_SANITIZER_RUNTIME);
 	status = write_ours(list, folder);
-	if ((fclose(list) != 0 || setenv("LD_PRELOAD", value, 1) != 0 || let_asan_load_second() != 0) && !status)
+	if ((fclose(list) != 0 || setenv("LD_PRELOAD", value, 1) != 0 || calm_sanitizers() != 0) && !status)
 		status = sv_cli_fail(SV_EXIT_SETUP, "cannot set LD_PRELOAD: %s", strerror(errno));
 	free(value);
 	return status;
