@@ -33,7 +33,8 @@ file(CONFIGURE OUTPUT empty.c CONTENT "typedef int empty;\n")
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(softverbs ${cli_sources})
 set_target_properties(softverbs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-target_link_libraries(softverbs PRIVATE sv_diag sv_link sv_os)
+find_library(JANSSON_STATIC libjansson.a REQUIRED)
+target_link_libraries(softverbs PRIVATE sv_diag sv_link sv_os ${JANSSON_STATIC} m)
 install(TARGETS softverbs RUNTIME DESTINATION bin)
 
 file(READ verbs/libibverbs.map versions)
@@ -51,6 +52,13 @@ sv_optimise_across_files(sv_libibverbs)
 target_link_libraries(sv_libibverbs PRIVATE -Wl,--whole-archive sv_runtime -Wl,--no-whole-archive)
 target_link_options(sv_libibverbs PRIVATE LINKER:--exclude-libs,libdeflate.a)
 sv_alias(ibverbs)
+
+add_executable(sv_self_test selftest/main.c)
+set_target_properties(sv_self_test PROPERTIES OUTPUT_NAME self-test
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${SV_LIBRARY_DIR} INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
+target_link_libraries(sv_self_test PRIVATE sv_libibverbs)
+install(TARGETS sv_self_test RUNTIME DESTINATION ${SV_LIBRARY_DIR})
+add_dependencies(softverbs sv_self_test)
 
 file(GLOB sources CONFIGURE_DEPENDS rdmacm/*.c rsocket/*.c)
 if(sources)

@@ -20,6 +20,19 @@ sv_printf(2, 3) int sv_cli_fail(int status, const char *format, ...);
 
 /* Subcommands. argv[0] is the subcommand's name, and the result is the exit status. */
 int sv_cli_run(int argc, char **argv);
+int sv_cli_ls(int argc, char **argv);
+int sv_cli_top(int argc, char **argv);
+int sv_cli_doctor(int argc, char **argv);
+
+#define SV_OPTION_STOP (-1)
+struct option;
+
+/*
+ * The next option's letter, or 0 after the last. For --help it prints `usage`, and for a mistake it sets `status`; both
+ * give SV_OPTION_STOP.
+ */
+int sv_cli_option(int argc, char **argv, const char *letters, const struct option *options, const char *usage,
+		  int *status);
 
 /* What `softverbs run` was asked to do. */
 struct sv_run {

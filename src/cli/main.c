@@ -10,6 +10,9 @@ static const struct subcommand {
 	const char *help;
 } subcommands[] = {
 	{ "run", sv_cli_run, "run a program with a software RDMA device" },
+	{ "ls", sv_cli_ls, "list a fabric's processes, queues, regions and listeners" },
+	{ "top", sv_cli_top, "show live rates, RNRs, retries and errors" },
+	{ "doctor", sv_cli_doctor, "check what this machine allows, and run a self-test" },
 };
 
 int sv_cli_fail(int status, const char *format, ...)

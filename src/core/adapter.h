@@ -43,6 +43,8 @@ struct sv_object {
 	uint32_t epoch;             /* differs from the adapter's in a forked child */
 	uint32_t users;             /* objects that keep it from being destroyed */
 	uint32_t events_fetched;    /* asynchronous events that the program must acknowledge */
+	struct sv_ledger *ledger;   /* under --strict: a queue's posted work */
+	struct sv_grave *grave;     /* under --strict: set once it is destroyed */
 };
 
 struct sv_gid {
@@ -112,10 +114,12 @@ struct sv_adapter {
 	struct sv_timers timers;
 	struct sv_table qps, srqs, cqs, keys;
 	unsigned slot;
+	int pid; /* for the explanations that go to a peer */
 	uint32_t epoch;
 	uint32_t last_handle;
 	bool exact_depths; /* queues are not rounded up */
 	struct sv_random random;
+	void (*bury)(struct sv_object *object, void *structure); /* stands in for free() if it is set */
 	struct sv_limits limits;
 	struct sv_why why;
 };
@@ -141,6 +145,9 @@ sv_cold sv_printf(2, 3) void sv_explain(struct sv_adapter *adapter, const char *
 /* Allocates a zeroed structure that has its sv_object at `offset`. Returns NULL with *error set. */
 void *sv_object_create(struct ibv_context *context, enum sv_kind kind, size_t size, size_t offset, int *error);
 void sv_object_destroy(struct ibv_context *context, enum sv_kind kind, struct sv_object *object, void *structure);
+
+/* Lets go of the memory of something that the program has destroyed. */
+void sv_object_free(struct sv_adapter *adapter, struct sv_object *object, void *structure);
 
 #define SV_OBJECT_CREATE(context, kind, type, error)                                                                   \
 	((type *)sv_object_create(context, kind, sizeof(type), offsetof(type, object), error))

@@ -23,7 +23,7 @@ static int check_depth(struct sv_adapter *adapter, int64_t depth)
 static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr, uint32_t flags)
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
-	uint64_t known = KNOWN_WC_FLAGS;
+	uint64_t known = KNOWN_WC_FLAGS & adapter->limits.cq_wc_flags;
 	int error;
 
 	if (!adapter->limits.timestamps)
@@ -32,8 +32,10 @@ static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr
 		known &= ~(uint64_t)IBV_WC_EX_WITH_TM_INFO;
 	if ((error = sv_check_mask(adapter, SV_UNSUPPORTED, "comp_mask", attr->comp_mask,
 				   IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) ||
-	    (error = sv_check_mask(adapter, SV_UNSUPPORTED, "flags", flags,
-				   IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)) ||
+	    (error = sv_check_mask(
+		     adapter, SV_UNSUPPORTED, "flags", flags,
+		     IBV_CREATE_CQ_ATTR_SINGLE_THREADED |
+			     (adapter->limits.cq_ignore_overrun ? IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN : 0))) ||
 	    (error = sv_check_mask(adapter, SV_UNSUPPORTED, "wc_flags", attr->wc_flags, known)) ||
 	    (error = check_depth(adapter, (int32_t)attr->cqe)) ||
 	    (error = sv_check_limit(adapter, "comp_vector", attr->comp_vector, "num_comp_vectors - 1",
@@ -189,31 +191,47 @@ void sv_cq_purge(struct sv_cq *cq, uint32_t qp_num)
 	sv_gauge_set(&cq->record->fill.in, to);
 }
 
-static void name_feeders(struct sv_cq *cq)
+static bool srq_feeds(const struct sv_srq *srq, const struct sv_cq *cq)
+{
+	struct sv_object *object;
+
+	if (srq->cq)
+		return srq->cq == cq;
+	LIST_FOREACH (object, &sv_context_of(cq->ibv.context)->objects[SV_KIND_QP], link) {
+		const struct sv_qp *qp = sv_container_of(object, struct sv_qp, object);
+
+		if (qp->srq == srq && qp->recv_cq == cq)
+			return true;
+	}
+	return false;
+}
+
+uint64_t sv_cq_count_feeders(const struct sv_cq *cq, struct sv_why *why)
 {
 	struct sv_context *context = sv_context_of(cq->ibv.context);
-	struct sv_why *why = &cq->adapter->why;
 	struct sv_object *object;
 	unsigned named = 0;
 	uint64_t total = 0;
 
-	LIST_FOREACH (object, &context->objects[SV_KIND_QP], link) {
-		const struct sv_qp *qp = sv_container_of(object, struct sv_qp, object);
-		uint32_t sends = qp->send_cq == cq ? qp->attr.cap.max_send_wr : 0;
-		uint32_t receives = qp->recv_cq != cq ? 0 : qp->srq ? qp->srq->rq.depth : qp->rq.depth;
-
-		total += (uint64_t)sends + receives;
-		if ((sends || receives) && named++ < MOST_FEEDERS_NAMED)
-			sv_why_add(why, " QP %u (max_send_wr %u, max_recv_wr %u),", qp->ibv.qp_num, sends, receives);
-	}
 	LIST_FOREACH (object, &context->objects[SV_KIND_SRQ], link) {
 		const struct sv_srq *srq = sv_container_of(object, struct sv_srq, object);
 
-		total += srq->cq == cq ? srq->rq.depth : 0;
-		if (srq->cq == cq && named++ < MOST_FEEDERS_NAMED)
+		if (!srq_feeds(srq, cq))
+			continue;
+		total += srq->rq.depth;
+		if (why && named++ < MOST_FEEDERS_NAMED)
 			sv_why_add(why, " SRQ %u (max_wr %u),", srq->ibv.handle, srq->rq.depth);
 	}
-	sv_why_add(why, " %" PRIu64 " requests in all", total);
+	LIST_FOREACH (object, &context->objects[SV_KIND_QP], link) {
+		const struct sv_qp *qp = sv_container_of(object, struct sv_qp, object);
+		uint32_t sends = qp->send_cq == cq ? qp->attr.cap.max_send_wr : 0;
+		uint32_t receives = qp->recv_cq == cq ? qp->rq.depth : 0;
+
+		total += (uint64_t)sends + receives;
+		if (why && (sends || receives) && named++ < MOST_FEEDERS_NAMED)
+			sv_why_add(why, " QP %u (max_send_wr %u, max_recv_wr %u),", qp->ibv.qp_num, sends, receives);
+	}
+	return total;
 }
 
 void sv_cq_overrun(struct sv_cq *cq)
@@ -226,7 +244,7 @@ void sv_cq_overrun(struct sv_cq *cq)
 	cq->ruined = true;
 	earlier = cq->adapter->why; /* the completion that did not fit may be a failure's */
 	sv_refuse(&cq->adapter->why, SV_CQ_OVERRUN, "all its %u entries are unpolled; it is fed by", cq->depth);
-	name_feeders(cq);
+	sv_why_add(&cq->adapter->why, " %" PRIu64 " requests in all", sv_cq_count_feeders(cq, &cq->adapter->why));
 	sv_explain(cq->adapter, "CQ %u (cqe %u) overran: IBV_EVENT_CQ_ERR", cq->ibv.handle, cq->depth);
 	cq->adapter->why = earlier;
 	cq->adapter->host->async_event(sv_context_of(cq->ibv.context), &event);

@@ -51,6 +51,10 @@ struct sv_cq {
 	TAILQ_ENTRY(sv_cq) channel_link;
 	uint32_t events_waiting, events_fetched;
 
+	/* For --strict. */
+	_Atomic uintptr_t batch_owner; /* the thread that has a batch open */
+	bool on_completion, size_warned;
+
 	struct sv_adapter *adapter;
 	struct ibv_pd *parent_domain;
 	struct sv_buffer buffer;
@@ -71,6 +75,9 @@ int sv_cq_moderate(struct sv_cq *cq, const struct ibv_modify_cq_attr *attr);
 int sv_cq_resize(struct sv_cq *cq, int depth);
 /* Drops the completions of a QP's own queues. */
 void sv_cq_purge(struct sv_cq *cq, uint32_t qp_num);
+
+/* How many requests the queues that feed it hold. If `why` is not NULL, names the first few there. */
+uint64_t sv_cq_count_feeders(const struct sv_cq *cq, struct sv_why *why);
 
 sv_cold void sv_cq_overrun(struct sv_cq *cq);
 void sv_cq_fill_extra(struct sv_cq *cq, uint32_t at, const struct ibv_wc_tm_info *tag);

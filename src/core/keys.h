@@ -69,6 +69,7 @@ sv_noinline int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32
 
 int sv_dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr, struct sv_dm **made);
 int sv_dm_destroy(struct sv_dm *dm);
+int sv_dm_copy(struct sv_dm *dm, uint64_t offset, void *host, size_t length, bool to_device);
 
 /* Gives an object a record and fresh keys; the caller fills in the rest and publishes it. Returns 0 on failure. */
 uint32_t sv_key_take(struct sv_adapter *adapter, void *object, enum sv_key_kind kind, struct ibv_pd *pd);

@@ -55,7 +55,15 @@ void sv_object_destroy(struct ibv_context *context, enum sv_kind kind, struct sv
 {
 	LIST_REMOVE(object, link);
 	sv_context_of(context)->device->objects[kind]--;
-	free(structure);
+	sv_object_free(sv_adapter_of(context), object, structure);
+}
+
+void sv_object_free(struct sv_adapter *adapter, struct sv_object *object, void *structure)
+{
+	if (adapter->bury)
+		adapter->bury(object, structure);
+	else
+		free(structure);
 }
 
 int sv_object_check_own(struct sv_adapter *adapter, const struct sv_object *object, const char *what)

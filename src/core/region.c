@@ -153,28 +153,18 @@ int sv_mr_destroy(struct sv_mr *mr)
 	return 0;
 }
 
-/* Needs no lock, and so sets no reason. */
-static bool dm_covers(const struct sv_dm *dm, uint64_t offset, size_t length)
+int sv_dm_copy(struct sv_dm *dm, uint64_t offset, void *host, size_t length, bool to_device)
 {
-	return offset <= dm->length && length <= dm->length - offset && offset % DM_UNIT == 0 && length % DM_UNIT == 0;
-}
+	struct sv_why *why = &sv_adapter_of(dm->ibv.context)->why;
 
-static int copy_to_dm(struct ibv_dm *ibv, uint64_t offset, const void *from, size_t length)
-{
-	struct sv_dm *dm = (struct sv_dm *)ibv;
-
-	if (!dm_covers(dm, offset, length))
-		return EINVAL;
-	return sv_copy(dm->memory + offset, from, length) ? 0 : EFAULT;
-}
-
-static int copy_from_dm(void *to, struct ibv_dm *ibv, uint64_t offset, size_t length)
-{
-	struct sv_dm *dm = (struct sv_dm *)ibv;
-
-	if (!dm_covers(dm, offset, length))
-		return EINVAL;
-	return sv_copy(to, dm->memory + offset, length) ? 0 : EFAULT;
+	if (offset > dm->length || length > dm->length - offset || offset % DM_UNIT || length % DM_UNIT)
+		return sv_refuse(why, SV_BAD_ARGUMENT,
+				 "dm_offset is %" PRIu64
+				 " and length %zu; both are multiples of %d, within the %zu bytes allocated",
+				 offset, length, DM_UNIT, dm->length);
+	if (to_device ? sv_copy(dm->memory + offset, host, length) : sv_copy(host, dm->memory + offset, length))
+		return 0;
+	return sv_refuse(why, SV_UNMAPPED, "the %zu bytes at %p are not all mapped", length, host);
 }
 
 static int check_dm(struct sv_context *context, const struct ibv_alloc_dm_attr *attr)
@@ -219,8 +209,6 @@ int sv_dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *at
 	dm->length = attr->length;
 	memset(dm->memory, 0, dm->length);
 	dm->ibv.context = context;
-	dm->ibv.memcpy_to_dm = copy_to_dm;
-	dm->ibv.memcpy_from_dm = copy_from_dm;
 	dm->ibv.comp_mask = IBV_DM_MASK_HANDLE;
 	dm->ibv.handle = ++adapter->last_handle;
 	*made = dm;

@@ -13,6 +13,7 @@
 /* Every function that can report a failure. */
 static const char *const functions[] = {
 	"ibv_advise_mr",
+	"ibv_alloc_buf",
 	"ibv_alloc_dm",
 	"ibv_alloc_mw",
 	"ibv_alloc_null_mr",
@@ -75,6 +76,7 @@ static const char *const functions[] = {
 	"ibv_query_qp",
 	"ibv_query_rt_values_ex",
 	"ibv_query_srq",
+	"ibv_reg_buf_mr",
 	"ibv_reg_dm_mr",
 	"ibv_reg_mr",
 	"ibv_reg_mr_iova",

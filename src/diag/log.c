@@ -113,6 +113,11 @@ static void add_lines(struct message *message, const char *text)
 	}
 }
 
+static bool is_spent(sv_time full_at, sv_time now)
+{
+	return full_at + INTERVAL > now + BURST * INTERVAL;
+}
+
 /* Whether one more may be shown now. `last` says that the next would not be. */
 static bool spend(struct budget *budget, bool *last)
 {
@@ -120,13 +125,24 @@ static bool spend(struct budget *budget, bool *last)
 	sv_time full_at = atomic_load_explicit(&budget->full_at, memory_order_relaxed);
 
 	do {
-		next = sv_max(full_at, now) + INTERVAL;
-		if (next > now + BURST * INTERVAL)
+		if (is_spent(full_at, now))
 			return false;
+		next = sv_max(full_at, now) + INTERVAL;
 	} while (!atomic_compare_exchange_weak_explicit(&budget->full_at, &full_at, next, memory_order_relaxed,
 							memory_order_relaxed));
-	*last = next + INTERVAL > now + BURST * INTERVAL;
+	*last = is_spent(next, now);
 	return true;
+}
+
+bool sv_log_admits(unsigned kind)
+{
+	struct budget *budget = &budgets[kind % SV_LOG_KINDS];
+	sv_time full_at = atomic_load_explicit(&budget->full_at, memory_order_relaxed);
+
+	if (!is_spent(full_at, read_clock(CLOCK_MONOTONIC)))
+		return true;
+	atomic_fetch_add_explicit(&budget->hidden, 1, memory_order_relaxed);
+	return false;
 }
 
 void sv_log_report(unsigned kind, const char *text)

@@ -25,6 +25,9 @@ void sv_log_explainf(unsigned kind, const char *fmt, ...) sv_printf(2, 3);
 /* The same for what the user asked to be told, which --quiet does not hide. */
 void sv_log_report(unsigned kind, const char *text);
 
+/* For a text that is costly to make: false, and counted as a repeat, if its kind would not be shown now. */
+bool sv_log_admits(unsigned kind);
+
 /* One line with a timestamp, under --trace only. */
 void sv_log_trace(const char *fmt, ...) sv_printf(1, 2);
 bool sv_log_tracing(void);

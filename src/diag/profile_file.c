@@ -79,12 +79,14 @@ bool sv_profile_load(const char *name_or_file, struct sv_limits *limits, char *e
 
 	if (!err)
 		err = decode_utf16(&text, &length);
-	bool good = !err && sv_profile_parse(text, length, limits, wrong, sizeof(wrong));
+	bool good = !err && length > 0 && sv_profile_parse(text, length, limits, wrong, sizeof(wrong));
 
 	if (err == ENOENT && !strchr(path, '/'))
 		snprintf(error, size, "no profile or file named '%s'; the profiles are %s", path, SOFTVERBS_PROFILES);
 	else if (err)
 		snprintf(error, size, "cannot read the profile %s: %s", path, strerror(err));
+	else if (length == 0)
+		snprintf(error, size, "the profile %s is empty", path);
 	else if (!good)
 		snprintf(error, size, "%s: %s", path, wrong);
 	free(buffer);

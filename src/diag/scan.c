@@ -33,12 +33,18 @@ static bool is_one_of(char c, const char *set)
 struct sv_slice sv_slice_trim(struct sv_slice slice)
 {
 	static const char blanks[] = " \t\r\n\v\f";
+	static const char no_break_space[] = "\xc2\xa0"; /* comes with text copied from a web page */
 
-	while (slice.size && is_one_of(slice.at[0], blanks))
-		advance(&slice, 1);
-	while (slice.size && is_one_of(slice.at[slice.size - 1], blanks))
-		slice.size--;
-	return slice;
+	for (;;) {
+		if (slice.size && is_one_of(slice.at[0], blanks))
+			advance(&slice, 1);
+		else if (slice.size && is_one_of(slice.at[slice.size - 1], blanks))
+			slice.size--;
+		else if (slice.size >= 2 && memcmp(slice.at + slice.size - 2, no_break_space, 2) == 0)
+			slice.size -= 2;
+		else if (!sv_slice_skip(&slice, no_break_space))
+			return slice;
+	}
 }
 
 bool sv_slice_cut(struct sv_slice *slice, const char *separators, struct sv_slice *head)

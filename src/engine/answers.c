@@ -29,8 +29,12 @@ void sv_answer_nak(struct sv_qp *qp, uint8_t syndrome, uint32_t psn)
 	resp->ack_due = true;
 	resp->syndrome = syndrome;
 	resp->nak_psn = psn;
-	if (qp->route.kind == SV_ROUTE_LOCAL)
-		sv_qp_keep_text(&qp->nak_text, qp->adapter->why.text, strlen(qp->adapter->why.text));
+	if (qp->route.kind != SV_ROUTE_LOCAL)
+		return;
+	struct sv_why told;
+
+	sv_refuse(&told, qp->adapter->why.reason, "at the peer, pid %d: %s", qp->adapter->pid, qp->adapter->why.text);
+	sv_qp_keep_text(&qp->nak_text, told.text, strlen(told.text));
 }
 
 void sv_answer_refuse_fault(struct sv_qp *qp, uint32_t rkey, uint64_t va, uint32_t length)

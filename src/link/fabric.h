@@ -43,6 +43,7 @@ struct sv_fabric_page {
 	_Atomic uint32_t group_changes;
 	_Atomic uint64_t identity;           /* random; makes the fabric's LIDs and GUIDs */
 	_Atomic int32_t public_fd[SV_SLOTS]; /* in each process, the descriptor of its sv_public */
+	_Atomic uint32_t tap[SV_SLOTS];      /* what each process's --fault and --pcap ask of its peers */
 };
 
 struct sv_fabric {

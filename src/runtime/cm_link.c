@@ -2,6 +2,7 @@
 #include "runtime/cm_service.h"
 
 #include "os/system.h"
+#include "runtime/tap.h"
 
 #include <stdlib.h>
 
@@ -122,7 +123,7 @@ void sv_cm_link_send(struct sv_cm *cm sv_unused, const struct sv_cm_peer *peer, 
 
 struct sv_cm_peer sv_cm_local_peer(unsigned slot)
 {
-	return (struct sv_cm_peer){ .slot = (uint8_t)slot, .lossless = !sv_rt.settings.fault };
+	return (struct sv_cm_peer){ .slot = (uint8_t)slot, .lossless = !sv_tap_may_lose(slot) };
 }
 
 /* The process that a MAD from another host is for, or 0 if any will do. */

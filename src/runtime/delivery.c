@@ -95,9 +95,16 @@ bool sv_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool ma
 	return true;
 }
 
+static sv_cold bool deliver_tapped(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
+{
+	return sv_tap_deliver(pkt, slot, device, may_wait);
+}
+
 bool sv_shm_deliver(sv_unused struct sv_shm *shm, const struct sv_pkt *pkt, unsigned slot, uint8_t device,
 		    bool may_wait)
 {
+	if (sv_unlikely(sv_rt.tapped))
+		return deliver_tapped(SV_PKT_ASIDE(pkt), slot, device, may_wait);
 	return sv_deliver(pkt, slot, device, may_wait);
 }
 
@@ -116,14 +123,14 @@ void sv_deliver_from_wire(const struct sv_pkt *pkt)
 	uint32_t traits = sv_traits[pkt->opcode];
 	unsigned slot = sv_slot_of(traits & SV_HAS_XRCETH ? pkt->srq : pkt->dest_qp), mine = sv_rt.fabric.slot;
 
-	if ((traits & SV_IS_NOTE) || (sv_rt.tapped && !sv_tap_receive(pkt)))
+	if (traits & SV_IS_NOTE)
 		return;
 	if (slot != mine && slot && pkt->dest_qp != SV_MULTICAST_QP && forward(pkt, slot))
 		return;
 	if ((traits & SV_IS_REQUEST) && !(traits & (SV_IS_SEND | SV_HAS_IMM)))
 		sv_rt.progress.one_sided = true;
 	/* A socket cannot keep a packet, but the ring to this process can. */
-	if (!sv_deliver(pkt, 0, SV_ANY_DEVICE, traits & SV_HAS_XRCETH))
+	if (!sv_shm_deliver(&sv_rt.shm, pkt, 0, SV_ANY_DEVICE, traits & SV_HAS_XRCETH))
 		forward(pkt, mine);
 }
 

@@ -220,20 +220,21 @@ static bool await(struct tally tally, const uint32_t *fetched, const char *what,
 		explained = true;
 		sv_refuse(&sv_rt.adapter.why, SV_HANG,
 			  "%d of its %u events were fetched but never acknowledged with %s", left, wanted, verb);
-		sv_explain(&sv_rt.adapter, "destroying %s %u has been waiting for %d seconds", what, number,
-			   HANG_SECONDS);
+		sv_explain(&sv_rt.adapter, "%s %u has been waiting for %d seconds", what, number, HANG_SECONDS);
 	}
 	return waited;
 }
 
 void sv_qp_await_acknowledgements(struct sv_qp *qp)
 {
-	await(qp_tally(&qp->ibv), &qp->object.events_fetched, "QP", qp->ibv.qp_num, "ibv_ack_async_event");
+	await(qp_tally(&qp->ibv), &qp->object.events_fetched, "ibv_destroy_qp of QP", qp->ibv.qp_num,
+	      "ibv_ack_async_event");
 }
 
 void sv_srq_await_acknowledgements(struct sv_srq *srq)
 {
-	await(srq_tally(&srq->ibv), &srq->object.events_fetched, "SRQ", srq->ibv.handle, "ibv_ack_async_event");
+	await(srq_tally(&srq->ibv), &srq->object.events_fetched, "ibv_destroy_srq of SRQ", srq->ibv.handle,
+	      "ibv_ack_async_event");
 }
 
 void sv_cq_await_acknowledgements(struct sv_cq *cq)
@@ -241,8 +242,8 @@ void sv_cq_await_acknowledgements(struct sv_cq *cq)
 	struct ibv_cq *ibv = &cq->ibv;
 
 	do
-		await(cq_tally(ibv, &ibv->comp_events_completed), &cq->events_fetched, "CQ", ibv->handle,
-		      "ibv_ack_cq_events");
-	while (await(cq_tally(ibv, &ibv->async_events_completed), &cq->object.events_fetched, "CQ", ibv->handle,
-		     "ibv_ack_async_event"));
+		await(cq_tally(ibv, &ibv->comp_events_completed), &cq->events_fetched, "ibv_destroy_cq of CQ",
+		      ibv->handle, "ibv_ack_cq_events");
+	while (await(cq_tally(ibv, &ibv->async_events_completed), &cq->object.events_fetched, "ibv_destroy_cq of CQ",
+		     ibv->handle, "ibv_ack_async_event"));
 }

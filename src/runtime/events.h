@@ -8,6 +8,7 @@ struct sv_open_context {
 	LIST_ENTRY(sv_open_context) link;
 	STAILQ_HEAD(, sv_queued_event) events;
 	struct sv_signal_fd signal;
+	struct sv_object object; /* only for its grave */
 	struct sv_context core;
 };
 
@@ -15,6 +16,7 @@ struct sv_channel {
 	struct ibv_comp_channel ibv;
 	TAILQ_HEAD(, sv_cq) cqs; /* those with events waiting */
 	struct sv_signal_fd signal;
+	struct sv_object object; /* only for its grave */
 };
 
 static inline struct sv_open_context *sv_open_context_of(struct ibv_context *context)

@@ -3,6 +3,7 @@
 
 #include "engine/engine.h"
 #include "link/peer.h"
+#include "runtime/tap.h"
 #include "runtime/wire.h"
 
 #include <stdlib.h>
@@ -226,7 +227,7 @@ bool sv_group_deliver(const struct sv_pkt *pkt, bool may_wait)
 		if (qp->device->down || (own && qp->blocks_own_multicast))
 			continue;
 		sv_runtime_note_traffic();
-		sv_engine_input(qp, pkt);
+		(sv_rt.tapped ? sv_tap_input : sv_engine_input)(qp, pkt);
 	}
 	return true;
 }

@@ -8,6 +8,7 @@
 #include "runtime/events.h"
 #include "runtime/map_memory.h"
 #include "runtime/routing.h"
+#include "runtime/tap.h"
 #include "runtime/wire.h"
 #include "runtime/xrc.h"
 
@@ -50,8 +51,9 @@ static void revoke_copies(sv_unused struct sv_adapter *adapter, uint32_t key_ind
 static void choose_carriage(struct sv_qp *qp)
 {
 	bool local = qp->route.kind == SV_ROUTE_LOCAL, wire = qp->route.kind == SV_ROUTE_WIRE;
+	bool tapped = sv_tap_wants_packets(local ? sv_slot_of(qp->attr.dest_qp_num) : 0);
 
-	if (wire || sv_rt.tapped || qp->ibv.qp_type == IBV_QPT_UD)
+	if (wire || tapped || qp->ibv.qp_type == IBV_QPT_UD)
 		qp->carriage = (struct sv_carriage){
 			.max_payload = 1U << qp->mtu_shift,
 			.max_window = (wire ? sv_wire_window_bytes() : TAPPED_WINDOW_BYTES) >> qp->mtu_shift,
@@ -66,6 +68,8 @@ static void choose_carriage(struct sv_qp *qp)
 			.far_bytes = sv_qp_is_reliable(qp) ? FAR_BYTES : 0,
 			.shortcuts = local && (qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_UC),
 		};
+	/* The checker must see each write into this process. */
+	qp->carriage.shortcuts &= !sv_rt.settings.strict;
 	if (!local)
 		return;
 	/* Greetings take a moment, and direct copies wait for them. A failure is found again by the first packet. */

@@ -102,18 +102,22 @@ static void in_child(void)
 	sv_unlock(&sv_rt.lock);
 }
 
+bool sv_runtime_lock_at_exit(void)
+{
+	for (unsigned tries = 0; tries < 100 && !sv_lock_is_mine(&sv_rt.lock); tries++, sv_nap(100 * SV_US))
+		if (sv_lock_try(&sv_rt.lock))
+			return true;
+	return false;
+}
+
 /* A peer over the wire is owed the ACKs that were kept back for a reply. */
 static __attribute__((destructor)) void at_exit(void)
 {
-	for (unsigned tries = 0; tries < 100; tries++, sv_nap(100 * SV_US)) {
-		if (sv_lock_is_mine(&sv_rt.lock))
-			return;
-		if (sv_lock_try(&sv_rt.lock)) {
-			sv_progress_settle(true);
-			sv_unlock(&sv_rt.lock);
-			return;
-		}
-	}
+	if (!sv_runtime_lock_at_exit())
+		return;
+	sv_progress_settle(true);
+	sv_tap_drain();
+	sv_unlock(&sv_rt.lock);
 }
 
 static int read_settings(void)
@@ -238,6 +242,7 @@ static int start(void)
 	sv_adapter_start(&sv_rt.adapter, &sv_rt.public->records, sv_rt.fabric.slot, sv_secret());
 	place_counters(&sv_rt.fabric.counters[sv_rt.fabric.slot]);
 	sv_rt.traffic_seen = !sv_rt.settings.expect_traffic;
+	sv_rt.adapter.pid = getpid();
 	sv_rt.running = true;
 	error = sv_tap_open();
 	if (error)

@@ -81,6 +81,9 @@ int sv_runtime_activate(void);
 /* Without the lock, since the last release waits for the thread to end. */
 void sv_runtime_release(void);
 
+/* For a destructor: takes the plain lock, unless this thread holds it or another will not let go. */
+bool sv_runtime_lock_at_exit(void);
+
 /* Creates a file in the launcher's directory for this command, if there is one: "traffic" or "strict". */
 sv_cold void sv_runtime_mark(const char *name);
 

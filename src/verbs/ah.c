@@ -6,7 +6,7 @@
 SV_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct sv_ah *ah = NULL;
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, pd);
 
 	if (!error)
 		error = sv_ah_create(pd, attr, &ah);
@@ -15,7 +15,7 @@ SV_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *at
 
 SV_EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, ah);
 
 	if (!error)
 		sv_ah_destroy(sv_ah_of(ah));
@@ -33,7 +33,7 @@ static int reverse(struct ibv_context *context, uint8_t port, const struct ibv_w
 SV_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc, struct ibv_grh *grh,
 				  struct ibv_ah_attr *ah_attr)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, context);
 
 	return sv_call_end(__func__, error ? error : reverse(context, port_num, wc, grh, ah_attr)) ? -1 : 0;
 }
@@ -43,7 +43,7 @@ SV_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc 
 {
 	struct ibv_ah_attr attr;
 	struct sv_ah *ah = NULL;
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, pd);
 
 	if (!error && !(error = reverse(pd->context, port_num, wc, grh, &attr)))
 		error = sv_ah_create(pd, &attr, &ah);
@@ -60,14 +60,14 @@ SV_EXPORT int ibv_resolve_eth_l2_from_gid(sv_unused struct ibv_context *context,
 
 SV_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, qp);
 
 	return sv_call_end(__func__, error ? error : sv_group_attach(sv_qp_of(qp), gid->raw, lid));
 }
 
 SV_EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, sv_unused uint16_t lid)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, qp);
 
 	sv_progress_catch_up();
 	return sv_call_end(__func__, error ? error : sv_group_detach(sv_qp_of(qp), gid->raw));

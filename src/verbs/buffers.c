@@ -27,7 +27,7 @@ static int allocate(struct ibv_pd *pd, size_t size, struct ibv_buf **made)
 
 SV_EXPORT void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buf)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, pd);
 
 	return sv_call_end(__func__, error ? error : allocate(pd, size, buf)) ? NULL : (*buf)->start;
 }
@@ -53,7 +53,7 @@ static int check_range(const struct ibv_pd *pd, const struct ibv_buf *buf, const
 
 SV_EXPORT struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buf, void *addr, size_t length, int access)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, pd);
 
 	if (sv_call_end(__func__, error ? error : check_range(pd, buf, addr, length)))
 		return NULL;

@@ -5,6 +5,7 @@
 #include "base/names.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
+#include "verbs/watched.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -24,6 +25,7 @@ struct sv_builder {
 	int error; /* the first, which ibv_wr_complete() returns */
 	struct sv_why *why;
 	char *drafts;
+	int (*post)(const char *, struct sv_qp *, struct ibv_send_wr *, struct ibv_send_wr **, bool);
 };
 
 /* The opcode that each bit of send_ops_flags allows. */
@@ -98,7 +100,7 @@ static int wr_complete(struct ibv_qp_ex *qp)
 		sv_post_refused(verb, "QP", qp->qp_base.qp_num, error);
 		sv_leave();
 	} else if (!error && builder->count) {
-		error = sv_post_chain(verb, sv_qp_of(qp), &draft_at(builder, 0)->wr, &bad, true);
+		error = builder->post(verb, sv_qp_of(qp), &draft_at(builder, 0)->wr, &bad, true);
 	}
 	wr_abort(qp);
 	return error;
@@ -334,17 +336,22 @@ int sv_builder_install(struct sv_qp *qp, uint64_t send_ops_flags)
 	}
 	builder->current = draft_at(builder, builder->room);
 	builder->opcodes = opcodes;
+	builder->post = sv_is_watched() ? sv_watched_post_chain : sv_post_chain;
 	builder->shared = !sv_pd_of(qp->ibv.pd)->parent.td;
 	qp->builder = builder;
 	install_calls(qp);
 	return 0;
 }
 
-void sv_builder_destroy(struct sv_builder *builder)
+void sv_builder_destroy(struct sv_qp *qp)
 {
+	struct sv_builder *builder = qp->builder;
+
 	if (!builder)
 		return;
 	free(builder->why);
-	free(builder->drafts);
-	free(builder);
+	builder->why = NULL;
+	/* Under --strict a late batch must get as far as ibv_wr_complete(), which reports it. */
+	sv_object_free(qp->adapter, &(struct sv_object){ 0 }, builder->drafts);
+	sv_object_free(qp->adapter, &(struct sv_object){ 0 }, builder);
 }

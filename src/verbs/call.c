@@ -3,13 +3,39 @@
 
 #include "diag/call_faults.h"
 #include "diag/log.h"
+#include "verbs/held_back.h"
 #include "verbs/probes.h"
+#include "verbs/strict.h"
 
-int sv_call_begin(const char *verb)
+#include <stdarg.h>
+#include <stdio.h>
+
+/* What the trace will say of the call in progress. It is the thread's, since a call may leave the lock to wait. */
+static _Thread_local char notes[320];
+
+void sv_call_note(const char *format, ...)
+{
+	va_list arguments;
+
+	if (!sv_log_tracing())
+		return;
+	size_t used = strlen(notes);
+
+	va_start(arguments, format);
+	vsnprintf(notes + used, sizeof(notes) - used, format, arguments);
+	va_end(arguments);
+}
+
+int sv_call_begin_on(const char *verb, struct sv_subject subject)
 {
 	sv_enter();
 	sv_rt.adapter.why.text[0] = 0;
-	return sv_call_fault(verb);
+	if (sv_log_tracing() && subject.ibv)
+		snprintf(notes, sizeof(notes), ", on %s", sv_subject_name(subject).text);
+
+	int error = sv_strict_check_use(verb, subject);
+
+	return error ? error : sv_call_fault(verb);
 }
 
 static const char *errno_name(int error)
@@ -22,22 +48,51 @@ static const char *errno_name(int error)
 int sv_call_end(const char *verb, int error)
 {
 	const struct sv_why *why = &sv_rt.adapter.why;
+	bool has_cause = error && why->text[0];
 
-	/* Programs find out what a device has by trying. */
-	if (error && why->text[0] && why->reason != SV_UNSUPPORTED)
+	/* Programs find out what a device has by trying. But whoever gives a profile wants to know what it lacks. */
+	if (has_cause && (why->reason != SV_UNSUPPORTED || sv_rt.settings.profile || sv_log_tracing()))
 		sv_explain(&sv_rt.adapter, "%s failed with %s", verb, errno_name(error));
-	if (sv_log_tracing())
-		sv_log_trace("%s: %s", verb, error ? errno_name(error) : "ok");
+	if (sv_log_tracing()) {
+		/* A program that polls its descriptors would fill the trace. */
+		if (error != EAGAIN || has_cause)
+			sv_log_trace("%s: %s%s", verb, error ? errno_name(error) : "ok", notes);
+		notes[0] = '\0';
+	}
 	sv_leave();
 	if (error)
 		errno = error;
 	return error;
 }
 
+void *sv_call_end_made(const char *verb, int error, struct sv_subject made)
+{
+	if (!error) {
+		sv_strict_check_made(verb, made);
+		if (sv_log_tracing() && made.kind != SV_SUBJECT_NONE)
+			sv_call_note(", made %s", sv_subject_name(made).text);
+	}
+	return sv_call_end(verb, error) ? NULL : made.ibv;
+}
+
 int sv_post_refused(const char *verb, const char *object, uint32_t number, int error)
 {
-	if (error != ENOMEM || strcmp(verb, "ibv_post_recv") != 0 || !sv_overfills_knowingly())
+	const struct sv_qp *qp = strcmp(object, "QP") == 0 ? sv_qp_find(&sv_rt.adapter, number) : NULL;
+	bool expected = error == ENOMEM && strcmp(verb, "ibv_post_recv") == 0 && sv_overfills_knowingly();
+
+	if (qp && !expected)
+		sv_explain(&sv_rt.adapter, "%s: %s failed with %s", sv_qp_name(qp).text, verb, errno_name(error));
+	else if (!expected)
 		sv_explain(&sv_rt.adapter, "%s %u: %s failed with %s", object, number, verb, errno_name(error));
 	errno = error;
 	return error;
+}
+
+static __attribute__((destructor)) void report_at_exit(void)
+{
+	if (!sv_runtime_lock_at_exit())
+		return;
+	sv_held_back_explain();
+	sv_strict_check_left_over();
+	sv_unlock(&sv_rt.lock);
 }

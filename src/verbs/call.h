@@ -2,18 +2,24 @@
 #pragma once
 
 #include "runtime/runtime.h"
+#include "verbs/subject.h"
 
-/* Takes the lock. Returns 0, or the errno that --fault chose for this call. */
-int sv_call_begin(const char *verb);
+/*
+ * Takes the lock. Returns 0, the errno that --fault chose for this call, or EINVAL if --strict knows that the verb's
+ * object, a pointer to any verbs structure, is destroyed.
+ */
+#define sv_call_begin(verb, object) sv_call_begin_on(verb, SV_SUBJECT(object))
+int sv_call_begin_on(const char *verb, struct sv_subject subject);
 
 /* Explains a refusal, leaves the lock, and returns `error`, which is also stored in errno unless it is 0. */
 int sv_call_end(const char *verb, int error);
 
 /* For a verb that returns an object. */
-static inline void *sv_call_end_with(const char *verb, int error, void *made)
-{
-	return sv_call_end(verb, error) ? NULL : made;
-}
+#define sv_call_end_with(verb, error, made) sv_call_end_made(verb, error, SV_SUBJECT(made))
+void *sv_call_end_made(const char *verb, int error, struct sv_subject made);
+
+/* Adds to the call's line in the trace. */
+void sv_call_note(const char *format, ...) sv_printf(1, 2);
 
 /* For a post, which holds the plain lock: explains the refusal in adapter.why, and stores `error` in errno. */
 sv_cold int sv_post_refused(const char *verb, const char *object, uint32_t number, int error);

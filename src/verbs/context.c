@@ -5,7 +5,10 @@
 #include "runtime/progress.h"
 #include "runtime/xrc.h"
 #include "verbs/call.h"
+#include "verbs/held_back.h"
 #include "verbs/ops.h"
+#include "verbs/strict.h"
+#include "verbs/watched.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -93,6 +96,12 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 	sv_srq_ops(verbs);
 	sv_qp_ops(verbs);
 	sv_post_ops(verbs);
+	if (sv_is_watched()) {
+		sv_watched_poll_ops(verbs);
+		sv_watched_post_ops(verbs);
+	}
+	if (sv_rt.settings.strict)
+		sv_strict_start();
 	LIST_INSERT_HEAD(&sv_rt.contexts, context, link);
 	*made = context;
 	return 0;
@@ -101,7 +110,7 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 SV_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct sv_open_context *context = NULL;
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin_on(__func__, (struct sv_subject){ 0 });
 	bool held = false;
 
 	if (!error && (uintptr_t)device - (uintptr_t)sv_rt.devices >= sizeof(sv_rt.devices))
@@ -149,7 +158,7 @@ static void end_object(enum sv_kind kind, struct sv_object *object)
 SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
 	struct sv_open_context *context = sv_open_context_of(ibv);
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, ibv);
 
 	if (error)
 		return sv_call_end(__func__, error), -1;
@@ -165,7 +174,8 @@ SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
 	LIST_REMOVE(context, link);
 	sv_signal_fd_close(&context->signal);
 	close(ibv->cmd_fd);
-	free(context);
+	sv_object_free(&sv_rt.adapter, &context->object, context);
+	sv_held_back_explain();
 	sv_call_end(__func__, 0);
 	sv_runtime_release();
 	return 0;
@@ -173,7 +183,7 @@ SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 SV_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, context);
 
 	if (!error)
 		error = sv_async_event_take(sv_open_context_of(context), event);

@@ -4,12 +4,14 @@
 #include "runtime/progress.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
+#include "verbs/strict.h"
+#include "verbs/watched.h"
 
 #include <stdlib.h>
 
 SV_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, context);
 	struct sv_channel *channel = error ? NULL : calloc(1, sizeof(*channel));
 
 	if (channel && !(error = sv_signal_fd_open(&channel->signal))) {
@@ -26,7 +28,7 @@ SV_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 
 SV_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, channel);
 
 	if (!error)
 		error = sv_object_check_unused(channel->context,
@@ -34,7 +36,7 @@ SV_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 					       "the channel with fd", (uint32_t)channel->fd);
 	if (!error) {
 		sv_signal_fd_close(&sv_channel_of(channel)->signal);
-		free(channel);
+		sv_object_free(&sv_rt.adapter, &sv_channel_of(channel)->object, channel);
 	}
 	return sv_call_end(__func__, error);
 }
@@ -43,13 +45,19 @@ static struct sv_cq *create(const char *verb, struct ibv_context *context, const
 			    bool extended)
 {
 	struct sv_cq *cq = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 
+	if (!error && extended && !sv_rt.adapter.limits.extended_cq)
+		error = sv_refuse(&sv_rt.adapter.why, SV_UNSUPPORTED, "the device has no extended CQs");
+	if (!error)
+		error = sv_strict_check_use(verb, SV_SUBJECT(attr->channel));
 	if (!error && !(error = sv_cq_create(context, attr, extended, &cq))) {
 		if (attr->channel)
 			attr->channel->refcnt++;
 		if (extended)
 			sv_poll_install(cq);
+		if (extended && sv_is_watched())
+			sv_watched_poll_install(cq);
 	}
 	return sv_call_end_with(verb, error, cq);
 }
@@ -75,9 +83,11 @@ SV_EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 	int error;
 
 	sv_lock(&cq->lock);
-	error = sv_call_begin(__func__);
+	error = sv_call_begin(__func__, ibv);
 	if (!error)
-		error = sv_rt.adapter.limits.resize_cq ? sv_cq_resize(cq, cqe) : EOPNOTSUPP;
+		error = sv_rt.adapter.limits.resize_cq
+				? sv_cq_resize(cq, cqe)
+				: sv_refuse(&sv_rt.adapter.why, SV_UNSUPPORTED, "the device cannot resize a CQ");
 	sv_unlock(&cq->lock);
 	return sv_call_end(__func__, error);
 }
@@ -85,7 +95,7 @@ SV_EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 {
 	static const char verb[] = "ibv_modify_cq";
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, cq);
 
 	return sv_call_end(verb, error ? error : sv_cq_moderate(sv_cq_of(cq), attr));
 }
@@ -102,7 +112,7 @@ void sv_verbs_end_cq(struct sv_cq *cq)
 SV_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 {
 	struct sv_cq *cq = sv_cq_of(ibv);
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, ibv);
 
 	if (!error && (error = sv_object_check_unused(ibv->context, &cq->object, cq, "CQ", ibv->handle)))
 		sv_why_add(&sv_rt.adapter.why, "; it has %u entries", cq->depth);
@@ -116,10 +126,11 @@ SV_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 
 static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
+	static const char verb[] = "ibv_req_notify_cq";
 	struct sv_cq *cq = sv_cq_of(ibv);
-	int error = sv_call_fault("ibv_req_notify_cq");
+	int error = sv_unlikely(sv_rt.settings.strict) ? sv_strict_check_use(verb, SV_SUBJECT(cq)) : 0;
 
-	if (error)
+	if (error || (error = sv_call_fault(verb)))
 		return error;
 	sv_lock(&sv_rt.lock);
 	if (cq->armed != SV_ARMED_ALL)
@@ -132,7 +143,7 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 SV_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
 	struct sv_cq *taken = NULL;
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, channel);
 
 	if (!error && !(error = sv_completion_event_take(sv_channel_of(channel), &taken))) {
 		*cq = &taken->ibv;
@@ -144,12 +155,13 @@ SV_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq *
 
 SV_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned nevents)
 {
+	sv_strict_check_use(__func__, SV_SUBJECT(cq));
 	sv_completion_events_acknowledge(cq, nevents);
 }
 
 void sv_cq_ops(struct verbs_context *verbs)
 {
 	verbs->context.ops.req_notify_cq = req_notify_cq;
-	verbs->create_cq_ex = sv_rt.adapter.limits.extended_cq ? create_cq_ex : NULL;
+	verbs->create_cq_ex = create_cq_ex;
 	verbs->modify_cq = modify_cq;
 }

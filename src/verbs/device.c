@@ -1,4 +1,5 @@
 /* What a device says of itself. */
+#include "diag/call_faults.h"
 #include "os/system.h"
 #include "runtime/port.h"
 #include "verbs/call.h"
@@ -97,7 +98,7 @@ static void describe_extensions(const struct sv_limits *limits, struct ibv_devic
 
 SV_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, context);
 
 	if (!error)
 		describe(sv_context_of(context)->device, device_attr);
@@ -110,7 +111,7 @@ static int query_device_ex(struct ibv_context *context, const struct ibv_query_d
 {
 	static const char verb[] = "ibv_query_device_ex";
 	struct ibv_device_attr_ex attr;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 
 	if (!error && input)
 		error = sv_check_mask(&sv_rt.adapter, SV_BAD_ARGUMENT, "input->comp_mask", input->comp_mask, 0);
@@ -125,8 +126,11 @@ static int query_device_ex(struct ibv_context *context, const struct ibv_query_d
 
 static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
+	int error = sv_call_fault("ibv_query_rt_values_ex");
 	sv_time now = sv_now();
 
+	if (error)
+		return error;
 	if (!sv_adapter_of(context)->limits.timestamps)
 		return EOPNOTSUPP;
 	if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)

@@ -1,7 +1,9 @@
 /* Regions, windows and device memory. Nothing is pinned, so every region behaves as an on-demand one does. */
+#include "diag/ledger.h"
 #include "os/recovery.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
+#include "verbs/watched.h"
 
 #include <inttypes.h>
 
@@ -54,7 +56,7 @@ static int check_in_dm(const struct sv_region *region)
 static struct ibv_mr *enrol(const char *verb, struct ibv_pd *pd, struct sv_region region)
 {
 	struct sv_mr *mr = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, pd);
 
 	if (!error && region.dm)
 		error = check_in_dm(&region);
@@ -136,17 +138,23 @@ SV_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 		.address = addr, .length = length, .iova = (uintptr_t)addr, .access = (unsigned)access
 	};
 	struct sv_region region;
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, mr);
 
-	if (!error && !(error = plan_change(sv_mr_of(mr), flags, pd, &asked, &region)))
+	if (!error)
+		error = plan_change(sv_mr_of(mr), flags, pd, &asked, &region);
+	if (!error && (flags & IBV_REREG_MR_CHANGE_TRANSLATION))
+		sv_ledger_check_region(sv_mr_of(mr), __func__);
+	if (!error)
 		error = sv_mr_change(sv_mr_of(mr), flags & IBV_REREG_MR_CHANGE_PD ? pd : mr->pd, &region);
 	return sv_call_end(__func__, error) ? IBV_REREG_MR_ERR_INPUT : 0;
 }
 
 SV_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, mr);
 
+	if (!error && !sv_mr_of(mr)->object.users)
+		sv_ledger_check_region(sv_mr_of(mr), __func__);
 	return sv_call_end(__func__, error ? error : sv_mr_destroy(sv_mr_of(mr)));
 }
 
@@ -175,7 +183,7 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 		     uint32_t count)
 {
 	static const char verb[] = "ibv_advise_mr";
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, pd);
 
 	if (!error &&
 	    ((unsigned)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || !sv_rt.adapter.limits.on_demand_paging))
@@ -191,7 +199,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	static const char verb[] = "ibv_alloc_mw";
 	struct sv_mw *mw = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, pd);
 
 	if (!error)
 		error = sv_mw_create(pd, type, &mw);
@@ -201,7 +209,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 static int dealloc_mw(struct ibv_mw *mw)
 {
 	static const char verb[] = "ibv_dealloc_mw";
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, mw);
 
 	if (!error)
 		sv_mw_destroy((struct sv_mw *)mw);
@@ -217,28 +225,47 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 		.send_flags = bind->send_flags,
 		.bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info },
 	};
-	int error = sv_post_chain("ibv_bind_mw", sv_qp_of(qp), &wr, &bad, false);
+	int error = (sv_is_watched() ? sv_watched_post_chain : sv_post_chain)("ibv_bind_mw", sv_qp_of(qp), &wr, &bad,
+									      false);
 
 	if (!error)
 		mw->rkey = wr.bind_mw.rkey;
 	return error;
 }
 
+static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
+{
+	static const char verb[] = "ibv_memcpy_to_dm";
+	int error = sv_call_begin(verb, dm);
+
+	return sv_call_end(verb, error ? error : sv_dm_copy((struct sv_dm *)dm, offset, (void *)from, length, true));
+}
+
+static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
+{
+	static const char verb[] = "ibv_memcpy_from_dm";
+	int error = sv_call_begin(verb, dm);
+
+	return sv_call_end(verb, error ? error : sv_dm_copy((struct sv_dm *)dm, offset, to, length, false));
+}
+
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
 	static const char verb[] = "ibv_alloc_dm";
 	struct sv_dm *dm = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 
-	if (!error)
-		error = sv_dm_create(context, attr, &dm);
+	if (!error && !(error = sv_dm_create(context, attr, &dm))) {
+		dm->ibv.memcpy_to_dm = memcpy_to_dm;
+		dm->ibv.memcpy_from_dm = memcpy_from_dm;
+	}
 	return sv_call_end_with(verb, error, dm);
 }
 
 static int free_dm(struct ibv_dm *dm)
 {
 	static const char verb[] = "ibv_free_dm";
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, dm);
 
 	return sv_call_end(verb, error ? error : sv_dm_destroy((struct sv_dm *)dm));
 }

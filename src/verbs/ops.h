@@ -18,7 +18,7 @@ void sv_poll_install(struct sv_cq *cq);
 
 /* Gives a QP ibv_wr_*. Returns an errno, with the facts in adapter.why. */
 int sv_builder_install(struct sv_qp *qp, uint64_t send_ops_flags);
-void sv_builder_destroy(struct sv_builder *builder);
+void sv_builder_destroy(struct sv_qp *qp);
 
 /* The one way into a send queue. Without the lock. */
 int sv_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole);

@@ -6,7 +6,7 @@
 SV_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct sv_pd *pd = NULL;
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, context);
 
 	if (!error)
 		error = sv_pd_create(context, &pd);
@@ -15,7 +15,7 @@ SV_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 SV_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, pd);
 
 	return sv_call_end(__func__, error ? error : sv_pd_destroy(sv_pd_of(pd)));
 }
@@ -24,7 +24,7 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ib
 {
 	static const char verb[] = "ibv_alloc_parent_domain";
 	struct sv_pd *pd = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 
 	if (!error)
 		error = sv_parent_domain_create(context, attr, &pd);
@@ -35,7 +35,7 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 {
 	static const char verb[] = "ibv_alloc_td";
 	struct sv_td *td = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 
 	if (!error)
 		error = sv_td_create(context, attr, &td);
@@ -45,7 +45,7 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 static int dealloc_td(struct ibv_td *td)
 {
 	static const char verb[] = "ibv_dealloc_td";
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, td);
 
 	return sv_call_end(verb, error ? error : sv_td_destroy((struct sv_td *)td));
 }
@@ -54,7 +54,7 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 {
 	static const char verb[] = "ibv_open_xrcd";
 	struct sv_xrcd *xrcd = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 
 	if (!error)
 		error = sv_xrcd_open(context, attr, &xrcd);
@@ -64,7 +64,7 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 static int close_xrcd(struct ibv_xrcd *xrcd)
 {
 	static const char verb[] = "ibv_close_xrcd";
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, xrcd);
 
 	return sv_call_end(verb, error ? error : sv_xrcd_close(sv_xrcd_of(xrcd)));
 }

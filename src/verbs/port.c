@@ -17,9 +17,9 @@ enum {
 	SYSFS_ROCE_V2
 };
 
-static int begin(const char *verb, uint32_t port)
+static int begin(const char *verb, struct ibv_context *context, uint32_t port)
 {
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 
 	if (error)
 		return error;
@@ -32,7 +32,7 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 	static const char verb[] = "ibv_query_port";
 	const struct sv_device *device = sv_context_of(context)->device;
 	struct ibv_port_attr attr;
-	int error = begin(verb, port);
+	int error = begin(verb, context, port);
 
 	sv_port_describe(device, &attr);
 	if (!error)
@@ -45,21 +45,34 @@ SV_EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num, stru
 	return query_port(context, port_num, (struct ibv_port_attr *)port_attr, OLD_PORT_ATTR_BYTES);
 }
 
-/* Programs walk the table until a call fails, so its end is not explained. */
-static int read_gid(const char *verb, struct ibv_context *context, uint32_t port, uint32_t index,
-		    struct ibv_gid_entry *entry)
+static void fill_entry(struct ibv_context *context, uint32_t index, struct ibv_gid_entry *entry)
 {
 	const struct sv_device *device = sv_context_of(context)->device;
-	int error = begin(verb, port);
 
-	*entry = (struct ibv_gid_entry){ .gid_index = index, .port_num = port };
-	if (!error && index >= SV_MAX_GIDS)
-		error = EINVAL;
-	if (!error && sv_gid_in_use(&device->gids[index])) {
+	*entry = (struct ibv_gid_entry){ .gid_index = index, .port_num = 1 };
+	if (sv_gid_in_use(&device->gids[index])) {
 		memcpy(entry->gid.raw, device->gids[index].raw, 16);
 		entry->gid_type = device->ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
 		entry->ndev_ifindex = device->ethernet ? device->gids[index].ifindex : 0;
 	}
+}
+
+/* Programs walk the table until a call fails, so its very end is not explained. */
+static int check_index(uint32_t index, const char *length_name, uint32_t length)
+{
+	if (index <= length)
+		return index < length ? 0 : EINVAL;
+	return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "index is %d; %s is %u", (int)index, length_name, length);
+}
+
+static int read_gid(const char *verb, struct ibv_context *context, uint32_t port, uint32_t index,
+		    struct ibv_gid_entry *entry)
+{
+	int error = begin(verb, context, port);
+
+	*entry = (struct ibv_gid_entry){ 0 };
+	if (!error && !(error = check_index(index, "gid_tbl_len", SV_MAX_GIDS)))
+		fill_entry(context, index, entry);
 	return sv_call_end(verb, error);
 }
 
@@ -95,21 +108,25 @@ SV_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, 
 SV_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries, size_t max_entries,
 				       uint32_t flags, size_t entry_size)
 {
+	static const char verb[] = "ibv_query_gid_table";
 	struct ibv_gid_entry found;
 	size_t count = 0;
+	int error = begin(verb, context, 1);
 
-	if (flags || entry_size < sizeof(found))
-		return -EINVAL;
-	for (uint32_t index = 0; index < SV_MAX_GIDS; index++) {
-		int error = read_gid("ibv_query_gid_table", context, 1, index, &found);
-
-		if (!error && is_empty(&found))
+	if (!error && !(error = sv_check_mask(&sv_rt.adapter, SV_BAD_ARGUMENT, "flags", flags, 0)) &&
+	    entry_size < sizeof(found))
+		error = EINVAL;
+	for (uint32_t index = 0; !error && index < SV_MAX_GIDS; index++) {
+		fill_entry(context, index, &found);
+		if (is_empty(&found))
 			continue;
-		if (error || count == max_entries)
-			return error ? -error : -EINVAL;
-		memcpy(memset((char *)entries + count++ * entry_size, 0, entry_size), &found, sizeof(found));
+		if (count == max_entries)
+			error = sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT,
+					  "max_entries is %zu, and the table has more", max_entries);
+		else
+			memcpy(memset((char *)entries + count++ * entry_size, 0, entry_size), &found, sizeof(found));
 	}
-	return (ssize_t)count;
+	return sv_call_end(verb, error) ? -error : (ssize_t)count;
 }
 
 /* Private in rdma-core, but ibv_devinfo and pyverbs import it. */
@@ -125,20 +142,20 @@ int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned i
 	return 0;
 }
 
-SV_EXPORT int ibv_query_pkey(sv_unused struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+SV_EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	int error = begin(__func__, port_num);
+	int error = begin(__func__, context, port_num);
 
-	if (!error && index)
-		error = EINVAL;
+	if (!error)
+		error = check_index((uint32_t)index, "pkey_tbl_len", 1);
 	if (!error)
 		*pkey = DEFAULT_PKEY;
 	return sv_call_end(__func__, error) ? -1 : 0;
 }
 
-SV_EXPORT int ibv_get_pkey_index(sv_unused struct ibv_context *context, uint8_t port_num, __be16 pkey)
+SV_EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-	int error = begin(__func__, port_num);
+	int error = begin(__func__, context, port_num);
 
 	return sv_call_end(__func__, !error && pkey != DEFAULT_PKEY ? ENOENT : error) ? -1 : 0;
 }

@@ -1,12 +1,17 @@
 /* Queue pairs, apart from posting. A handle to an XRC target is a QP too, whose verbs the runtime carries out. */
+#include "base/names.h"
+#include "diag/ledger.h"
+#include "diag/log.h"
 #include "engine/engine.h"
 #include "runtime/events.h"
 #include "runtime/groups.h"
 #include "runtime/progress.h"
 #include "runtime/xrc.h"
 #include "verbs/call.h"
+#include "verbs/held_back.h"
 #include "verbs/ops.h"
 #include "verbs/probes.h"
+#include "verbs/strict.h"
 
 static int create_in_runtime(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **qp)
 {
@@ -23,16 +28,36 @@ static int create_in_runtime(struct ibv_context *context, struct ibv_qp_init_att
 	return error;
 }
 
+static int check_parts(const char *verb, const struct ibv_qp_init_attr_ex *attr)
+{
+	bool sends = attr->qp_type != IBV_QPT_XRC_RECV, receives = sends && attr->qp_type != IBV_QPT_XRC_SEND;
+	const struct sv_subject parts[] = {
+		SV_SUBJECT(sends && (attr->comp_mask & IBV_QP_INIT_ATTR_PD) ? attr->pd : NULL),
+		SV_SUBJECT(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD ? attr->xrcd : NULL),
+		SV_SUBJECT(sends ? attr->send_cq : NULL),
+		SV_SUBJECT(receives ? attr->recv_cq : NULL),
+		SV_SUBJECT(receives ? attr->srq : NULL),
+	};
+
+	return sv_strict_check_uses(verb, parts, SV_COUNT(parts));
+}
+
 static struct ibv_qp *create(const char *verb, struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
 	struct sv_qp *qp = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 	bool is_probe = !error && sv_probes_inline_limit(attr);
 
-	if (!error)
+	if (!error && !(error = check_parts(verb, attr)))
 		error = create_in_runtime(context, attr, &qp);
 	if (is_probe)
 		sv_rt.adapter.why.text[0] = 0;
+	if (!error)
+		sv_held_back_drop();
+	else if (sv_rt.adapter.why.text[0] && sv_rt.adapter.why.reason == SV_OVER_LIMIT)
+		sv_held_back_add(verb);
+	sv_call_note(", as %s with max_send_wr %u and max_recv_wr %u", sv_qp_type_name(attr->qp_type),
+		     attr->cap.max_send_wr, attr->cap.max_recv_wr);
 	return sv_call_end_with(verb, error, qp);
 }
 
@@ -64,7 +89,7 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 {
 	static const char verb[] = "ibv_open_qp";
 	struct sv_qp *qp = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 
 	if (!error)
 		error = sv_target_open(context, attr, &qp);
@@ -113,8 +138,10 @@ static int modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask, bo
 
 	if (error)
 		return error;
-	if ((mask & IBV_QP_STATE) && (resets || attr->qp_state == IBV_QPS_ERR))
+	if ((mask & IBV_QP_STATE) && (resets || attr->qp_state == IBV_QPS_ERR)) {
 		sv_progress_catch_up();
+		sv_ledger_close(&qp->object);
+	}
 	if ((error = qp->target ? sv_target_modify(qp, attr, mask) : sv_qp_modify(qp, attr, mask)))
 		return error;
 	if (mask & IBV_QP_STATE)
@@ -125,12 +152,25 @@ static int modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask, bo
 	return 0;
 }
 
+static void note_change(const struct ibv_qp_attr *attr, int mask)
+{
+	char names[SV_FLAG_NAMES_SIZE];
+
+	if (mask & IBV_QP_STATE)
+		sv_call_note(", to %s", sv_qp_state_name(attr->qp_state));
+	if (mask & IBV_QP_DEST_QPN)
+		sv_call_note(", dest_qp_num %u", attr->dest_qp_num);
+	sv_call_note(", with %s", sv_qp_mask_names((unsigned)mask, names, sizeof(names)));
+}
+
 SV_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
 	bool resets = (attr_mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET;
 	struct consumers locked = resets ? lock_consumers(sv_qp_of(qp)) : (struct consumers){ 0 };
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, qp);
 
+	if (sv_log_tracing())
+		note_change(attr, attr_mask);
 	if (!error)
 		error = modify(sv_qp_of(qp), attr, attr_mask, resets);
 	unlock_consumers(locked);
@@ -142,7 +182,7 @@ SV_EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int att
 {
 	struct sv_qp *qp = sv_qp_of(ibv);
 	struct ibv_qp_init_attr init;
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, ibv);
 
 	if (!error) {
 		sv_qp_query(qp->target ? sv_target_responder(qp->target) : qp, attr, &init);
@@ -157,13 +197,14 @@ SV_EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int att
 
 void sv_verbs_end_qp(struct sv_qp *qp)
 {
+	sv_ledger_close(&qp->object);
 	sv_async_events_withdraw(qp->ibv.context, qp);
 	if (qp->xrcd) {
 		sv_target_close(qp);
 		return;
 	}
 	sv_groups_detach_all(qp);
-	sv_builder_destroy(qp->builder);
+	sv_builder_destroy(qp);
 	sv_qp_destroy(qp);
 }
 
@@ -171,7 +212,7 @@ SV_EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 {
 	struct sv_qp *qp = sv_qp_of(ibv);
 	struct consumers locked = lock_consumers(qp);
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, ibv);
 
 	if (!error && qp->object.users)
 		error = sv_refuse(&sv_rt.adapter.why, SV_IN_USE, "QP %u is still attached to %u multicast groups",
@@ -203,14 +244,18 @@ SV_EXPORT int ibv_query_qp_data_in_order(sv_unused struct ibv_qp *qp, sv_unused 
 }
 
 /* Enhanced connection establishment negotiates a vendor's options, and this device has none. */
-SV_EXPORT int ibv_query_ece(sv_unused struct ibv_qp *qp, sv_unused struct ibv_ece *ece)
+SV_EXPORT int ibv_query_ece(struct ibv_qp *qp, sv_unused struct ibv_ece *ece)
 {
-	return errno = EOPNOTSUPP;
+	int error = sv_call_begin(__func__, qp);
+
+	return sv_call_end(__func__, error ? error : EOPNOTSUPP);
 }
 
-SV_EXPORT int ibv_set_ece(sv_unused struct ibv_qp *qp, sv_unused struct ibv_ece *ece)
+SV_EXPORT int ibv_set_ece(struct ibv_qp *qp, sv_unused struct ibv_ece *ece)
 {
-	return errno = EOPNOTSUPP;
+	int error = sv_call_begin(__func__, qp);
+
+	return sv_call_end(__func__, error ? error : EOPNOTSUPP);
 }
 
 void sv_qp_ops(struct verbs_context *verbs)

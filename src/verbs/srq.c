@@ -1,15 +1,22 @@
 /* Shared receive queues, apart from posting. */
+#include "diag/ledger.h"
 #include "runtime/events.h"
 #include "runtime/xrc.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
+#include "verbs/strict.h"
 
 static struct ibv_srq *create(const char *verb, struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
+	const struct sv_subject parts[] = {
+		SV_SUBJECT(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD ? attr->pd : NULL),
+		SV_SUBJECT(attr->comp_mask & IBV_SRQ_INIT_ATTR_XRCD ? attr->xrcd : NULL),
+		SV_SUBJECT(attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ ? attr->cq : NULL),
+	};
 	struct sv_srq *srq = NULL;
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, context);
 
-	if (!error)
+	if (!error && !(error = sv_strict_check_uses(verb, parts, SV_COUNT(parts))))
 		error = sv_srq_create(context, attr, &srq);
 	return sv_call_end_with(verb, error, srq);
 }
@@ -35,7 +42,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 
 SV_EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, srq);
 
 	return sv_call_end(__func__, error ? error : sv_srq_modify(sv_srq_of(srq), srq_attr, srq_attr_mask));
 }
@@ -43,7 +50,7 @@ SV_EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr,
 SV_EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *srq_attr)
 {
 	const struct sv_srq *srq = sv_srq_of(ibv);
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, ibv);
 
 	if (!error)
 		*srq_attr = (struct ibv_srq_attr){ srq->rq.depth, srq->rq.max_sge, srq->limit };
@@ -53,7 +60,7 @@ SV_EXPORT int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *srq_attr)
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 {
 	static const char verb[] = "ibv_get_srq_num";
-	int error = sv_call_begin(verb);
+	int error = sv_call_begin(verb, srq);
 
 	if (!error && sv_srq_of(srq)->type == IBV_SRQT_BASIC)
 		error = sv_refuse(&sv_rt.adapter.why, SV_UNSUPPORTED, "a basic SRQ has no number");
@@ -64,6 +71,7 @@ static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 
 void sv_verbs_end_srq(struct sv_srq *srq)
 {
+	sv_ledger_close(&srq->object);
 	if (srq->xrcd)
 		sv_targets_forget_srq(srq);
 	sv_async_events_withdraw(srq->ibv.context, srq);
@@ -73,7 +81,7 @@ void sv_verbs_end_srq(struct sv_srq *srq)
 SV_EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 {
 	struct sv_srq *srq = sv_srq_of(ibv);
-	int error = sv_call_begin(__func__);
+	int error = sv_call_begin(__func__, ibv);
 
 	if (!error && !(error = sv_object_check_unused(ibv->context, &srq->object, srq, "SRQ", ibv->handle))) {
 		sv_srq_await_acknowledgements(srq);

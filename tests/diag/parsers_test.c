@@ -128,6 +128,7 @@ static void a_profile_reads_the_same_however_it_is_typed(void **state)
 		"\xef\xbb\xbfmax_qp_wr = 100\nxrc = no\n",
 		"# title\n\n\t MAX_QP_WR\t=\t0x64  # why\n; also a comment\nXRC = False\n\n",
 		"Max-QP-WR: \"100\"\nxrc = 'off'\n",
+		"max_qp_wr\u00a0=\u00a0100\u00a0\nxrc = no\n",
 		"max_qp_wr = 7\nxrc = 0\nmax_qp_wr = 0100\n",
 	};
 	struct sv_limits limits;
@@ -142,6 +143,8 @@ static void a_profile_reads_the_same_however_it_is_typed(void **state)
 	}
 	assert_true(load(u"\ufeffmax_sge = 3\r\n", 2 * 14, &limits));
 	assert_int_equal(limits.max_sge, 3);
+	assert_false(load("", 0, &limits));
+	assert_non_null(strstr(error, "is empty"));
 }
 
 static void a_profile_never_raises_a_limit(void **state)

@@ -22,7 +22,8 @@ MAY_INCLUDE = {
     "rdmacm": "base os runtime/private.h",
     "rsocket": "base os",
     "shim": "base",
-    "cli": "base os diag",
+    "cli": "base os diag link/fabric.h link/public.h packet/envelope.h",
+    "selftest": "",
 }
 PURE = ["base", "packet", "core", "engine", "cm"]
 PURE_MAY_CALL = re.compile(

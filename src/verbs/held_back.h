@@ -1,0 +1,11 @@
+/*
+ * Programs find a QP's limits by asking for too much. So the explanation of such a refusal is held back for a second or
+ * until exit, and dropped if a smaller request succeeds meanwhile. The caller holds the lock.
+ */
+#pragma once
+
+/* Takes over the refusal in adapter.why. */
+void sv_held_back_add(const char *verb);
+void sv_held_back_drop(void);
+/* Explains what is held. */
+void sv_held_back_explain(void);

@@ -1,0 +1,105 @@
+/* The checks of objects' lives. */
+#include "verbs/strict.h"
+
+#include "diag/findings.h"
+#include "diag/graves.h"
+#include "runtime/runtime.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static void fail_run(void)
+{
+	sv_runtime_mark(SV_MARK_STRICT);
+}
+
+void sv_strict_start(void)
+{
+	sv_findings_open(fail_run);
+	sv_rt.adapter.bury = sv_graves_add;
+}
+
+int sv_strict_check_use(const char *verb, struct sv_subject subject)
+{
+	if (!sv_rt.settings.strict || !subject.ibv || subject.kind == SV_SUBJECT_NONE)
+		return 0;
+	const struct sv_object *object = sv_subject_object(subject);
+
+	if (object->grave) {
+		sv_finding_report(SV_FINDING_DESTROYED, verb,
+				  &(struct sv_earlier_call){ "the call that destroyed it", &object->grave->destroyed },
+				  "%s uses %s after it was destroyed", verb, sv_subject_name(subject).text);
+		return errno = EINVAL;
+	}
+	if (subject.kind < SV_KINDS && sv_object_is_inherited(&sv_rt.adapter, object))
+		sv_finding_report(SV_FINDING_INHERITED, verb, NULL,
+				  "%s uses %s in a forked child\non hardware it is still the parent's", verb,
+				  sv_subject_name(subject).text);
+	return 0;
+}
+
+int sv_strict_check_uses(const char *verb, const struct sv_subject *subjects, size_t count)
+{
+	int error = 0;
+
+	for (size_t i = 0; i < count && !error; i++)
+		error = sv_strict_check_use(verb, subjects[i]);
+	return error;
+}
+
+static void check_cq_size(const char *verb, struct sv_cq *cq)
+{
+	uint64_t requests = !cq || cq->size_warned || cq->ignore_overrun ? 0 : sv_cq_count_feeders(cq, NULL);
+
+	if (!requests || requests <= cq->depth)
+		return;
+	cq->size_warned = true;
+	sv_finding_report(SV_WARNING_SMALL_CQ, verb, NULL,
+			  "CQ %u has cqe %u, but the queues that feed it hold %" PRIu64 " requests\n"
+			  "it overruns if they all complete unpolled, as they do in a flush",
+			  cq->ibv.handle, cq->depth, requests);
+}
+
+void sv_strict_check_made(const char *verb, struct sv_subject subject)
+{
+	if (!sv_rt.settings.strict)
+		return;
+	if (subject.kind == SV_KIND_QP) {
+		check_cq_size(verb, sv_qp_of(subject.ibv)->send_cq);
+		check_cq_size(verb, sv_qp_of(subject.ibv)->recv_cq);
+	} else if (subject.kind == SV_KIND_SRQ) {
+		check_cq_size(verb, sv_srq_of(subject.ibv)->cq);
+	} else if (subject.kind == SV_KIND_MR && !((struct ibv_mr *)subject.ibv)->length) {
+		sv_finding_report(SV_WARNING_EMPTY_REGION, verb, NULL, "%s has length 0, which most adapters refuse",
+				  sv_subject_name(subject).text);
+	}
+}
+
+static unsigned count_own(enum sv_kind kind)
+{
+	struct sv_open_context *context;
+	struct sv_object *object;
+	unsigned count = 0;
+
+	LIST_FOREACH (context, &sv_rt.contexts, link)
+		LIST_FOREACH (object, &context->core.objects[kind], link)
+			count += !sv_object_is_inherited(&sv_rt.adapter, object);
+	return count;
+}
+
+void sv_strict_check_left_over(void)
+{
+	static const char *const names[SV_KINDS] = { "QP", "SRQ", "MW", "MR", "AH", "CQ", "XRCD", "DM", "PD", "TD" };
+	char text[256];
+	int used = 0;
+
+	for (enum sv_kind kind = 0; sv_rt.settings.strict && kind < SV_KINDS; kind++) {
+		unsigned count = count_own(kind);
+
+		if (count)
+			used += snprintf(text + used, sizeof(text) - (size_t)used, "%s %u %s%s", used ? "," : "", count,
+					 names[kind], count == 1 ? "" : "s");
+	}
+	if (used)
+		sv_finding_report(SV_WARNING_LEFT_OVER, NULL, NULL, "objects were left at exit:%s", text);
+}
