@@ -77,6 +77,10 @@ uint32_t sv_key_take(struct sv_adapter *adapter, void *object, enum sv_key_kind 
 /* Says in `why` which test the key failed. */
 sv_cold int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote);
 
+/* For a use that failed its check: refuses it, unless it is the one READ that needs no region. */
+sv_cold int sv_key_resolve_without_region(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote,
+					  struct iovec *piece);
+
 /* Resolves one range. The piece is good until the caller drops the lock. */
 static sv_always_inline int sv_key_resolve(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote,
 					   struct iovec *piece)
@@ -86,8 +90,7 @@ static sv_always_inline int sv_key_resolve(struct sv_adapter *adapter, const str
 	if (sv_unlikely(sv_key_check(record, use, remote) != SV_KEY_OK)) {
 		struct sv_key_use copy = *use; /* keeps `use` in registers on the path that succeeds */
 
-		*piece = (struct iovec){ 0 };
-		return sv_key_refuse(adapter, &copy, remote);
+		return sv_key_resolve_without_region(adapter, &copy, remote, piece);
 	}
 	piece->iov_base =
 		!remote && record->kind == SV_KEY_NULL_REGION ? SV_NOWHERE : (void *)sv_key_address(record, use->iova);
