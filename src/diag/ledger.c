@@ -10,6 +10,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* An SGE that is a little too long covers the start of whatever follows it, so its end is summed apart. */
+enum {
+	TAIL_BYTES = 128
+};
+
+struct checksum {
+	uint32_t body, tail;
+};
+
 /* One SGE of one request. */
 struct entry {
 	STAILQ_ENTRY(entry) link;
@@ -20,7 +29,7 @@ struct entry {
 	bool signaled, watched;
 	struct ibv_sge sge;
 	uintptr_t address;
-	uint32_t checksum;
+	struct checksum checksum;
 	uint64_t moment;
 	struct sv_backtrace posted;
 };
@@ -73,20 +82,28 @@ static uintptr_t resolve(const struct sv_adapter *adapter, uint32_t key, bool re
 	return sv_key_check(record, &use, remote) == SV_KEY_OK ? sv_key_address(record, iova) : 0;
 }
 
-/* False if the memory is gone. */
-static bool sum(const struct entry *entry, uint32_t *checksum)
+static bool sum_range(uintptr_t address, size_t length, uint32_t *crc)
 {
 	char chunk[4096];
 
-	*checksum = 0;
-	for (size_t at = 0; at < entry->sge.length; at += sizeof(chunk)) {
-		size_t size = sv_min(sizeof(chunk), entry->sge.length - at);
+	*crc = 0;
+	for (size_t at = 0; at < length; at += sizeof(chunk)) {
+		size_t size = sv_min(sizeof(chunk), length - at);
 
-		if (!sv_copy(chunk, (const char *)entry->address + at, size))
+		if (!sv_copy(chunk, (const char *)address + at, size))
 			return false;
-		*checksum = libdeflate_crc32(*checksum, chunk, size);
+		*crc = libdeflate_crc32(*crc, chunk, size);
 	}
 	return true;
+}
+
+/* False if the memory is gone. */
+static bool sum(const struct entry *entry, struct checksum *checksum)
+{
+	size_t tail = entry->sge.length > 4 * TAIL_BYTES ? TAIL_BYTES : 0, body = entry->sge.length - tail;
+
+	return sum_range(entry->address, body, &checksum->body) &&
+	       sum_range(entry->address + body, tail, &checksum->tail);
 }
 
 static void add(const struct sv_adapter *adapter, struct entries *entries, const struct entry *request,
@@ -186,21 +203,30 @@ static void report(const struct sv_ledger *ledger, const struct entry *entry, en
 			  (uint64_t)entry->sge.addr, entry->sge.lkey);
 }
 
-static void verify(const struct sv_ledger *ledger, struct entry *entry, enum sv_finding finding)
+/* Returns whether it made a report. */
+static bool verify(const struct sv_ledger *ledger, struct entry *entry, enum sv_finding finding)
 {
-	uint32_t checksum;
+	struct checksum now;
+	char what_happened[160];
 
 	if (!entry->watched)
-		return;
-	if (!sum(entry, &checksum))
+		return false;
+	if (!sum(entry, &now)) {
+		entry->watched = false;
 		report(ledger, entry, SV_FINDING_UNMAPPED, NULL, "was unmapped while the request was posted");
-	else if (checksum == entry->checksum)
-		return;
-	else if (!sv_device_wrote_since(entry->moment, entry->address, entry->sge.length))
-		report(ledger, entry, finding, NULL,
-		       finding == SV_FINDING_SEND_CHANGED ? "was changed before its completion was polled"
-							  : "was written while the request was posted");
-	entry->watched = false;
+		return true;
+	}
+	entry->watched = now.body == entry->checksum.body && now.tail == entry->checksum.tail;
+	if (entry->watched || sv_device_wrote_since(entry->moment, entry->address, entry->sge.length))
+		return false;
+	snprintf(what_happened, sizeof(what_happened), "%s%s",
+		 finding == SV_FINDING_SEND_CHANGED ? "was changed before its completion was polled"
+						    : "was written while the request was posted",
+		 now.body == entry->checksum.body
+			 ? "\nonly its very end differs, so its length may reach into what follows it"
+			 : "");
+	report(ledger, entry, finding, NULL, what_happened);
+	return true;
 }
 
 void sv_ledger_polled(struct sv_adapter *adapter, const struct ibv_wc *wc)
@@ -221,7 +247,7 @@ void sv_ledger_polled(struct sv_adapter *adapter, const struct ibv_wc *wc)
 	}
 }
 
-/* Checks the oldest receive or, with `all`, every one. */
+/* Checks the oldest receive or, with `all`, every one up to the first report. */
 static void verify_receives(struct sv_ledger *ledger, bool all)
 {
 	struct entry *entry;
@@ -232,7 +258,8 @@ static void verify_receives(struct sv_ledger *ledger, bool all)
 	STAILQ_FOREACH (entry, &ledger->receives, link) {
 		if (!all && entry->count != rq_of(ledger)->taken)
 			break;
-		verify(ledger, entry, SV_FINDING_RECEIVE_CHANGED);
+		if (verify(ledger, entry, SV_FINDING_RECEIVE_CHANGED))
+			break;
 	}
 }
 
