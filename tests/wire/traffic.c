@@ -20,6 +20,7 @@
 #define GRH 40
 #define QKEY 0x1234
 #define FIRST_PSN 0xffff00 /* it soon wraps */
+#define LABEL 0x77770000   /* tshark takes a payload that starts with a small number for an Ethernet frame */
 #define PEER_DIED 3
 
 #define CHECK(holds) ((holds) ? (void)0 : fail(__LINE__, #holds))
@@ -101,7 +102,7 @@ static void post_round(uint32_t round)
 
 	if (datagrams)
 		post(ud, (struct ibv_send_wr){ .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE, .wr = wr.wr },
-		     &round, sizeof(round));
+		     &(uint32_t){ LABEL + round }, sizeof(uint32_t));
 	wr.opcode = IBV_WR_RDMA_WRITE;
 	wr.wr.rdma.remote_addr = peer.memory + offsetof(struct memory, target) + (size_t)slot * LONGEST;
 	wr.wr.rdma.rkey = peer.rkey;
@@ -120,7 +121,8 @@ static void post_round(uint32_t round)
 static void take_receive(const struct ibv_wc *wc)
 {
 	if (wc->qp_num == ud->qp_num) {
-		CHECK(!memcmp(memory.datagram[wc->wr_id] + GRH, &datagrams_received, sizeof(uint32_t)));
+		CHECK(!memcmp(memory.datagram[wc->wr_id] + GRH, &(uint32_t){ LABEL + datagrams_received },
+			      sizeof(uint32_t)));
 		datagrams_received++;
 		post_receive(ud, (uint32_t)wc->wr_id);
 	} else if (wc->wc_flags & IBV_WC_WITH_IMM) {
@@ -220,7 +222,9 @@ static void open_device(uint8_t gid_index)
 	rc = create_qp(IBV_QPT_RC);
 	ud = create_qp(IBV_QPT_UD);
 	for (uint32_t slot = 0; slot < RECEIVES; slot++) {
-		post_receive(rc, slot);
+		/* RNR holds the peer back before its datagrams can use up theirs. */
+		if (slot < RECEIVES / 2)
+			post_receive(rc, slot);
 		post_receive(ud, slot);
 	}
 	peer = (struct address){ peer.gid, (uintptr_t)&memory, mr->rkey, rc->qp_num, ud->qp_num };
