@@ -112,12 +112,14 @@ static const char *rejection_in_words(unsigned reason)
 	}
 }
 
-/* When two processes connect to each other at once, libraries such as libfabric reject one of the two by design. */
-static bool is_crossing(const struct sv_cm_id *id)
+/* When two processes connect to each other at once, libfabric rejects one of the two, and says why in private data. */
+static bool is_crossing(const struct sv_cm_id *id, const struct sv_mad *rej)
 {
+	static const uint8_t no_data[SV_MAD_MAX_PRIVATE];
 	const struct sv_cm_id *other;
 
-	if (id->conn->passive || id->peer.slot == sv_rt.fabric.slot)
+	if (id->conn->passive || id->peer.slot == sv_rt.fabric.slot ||
+	    !memcmp(rej->private_data, no_data, sizeof(no_data)))
 		return false;
 	LIST_FOREACH (other, &sv_cm_service.ids, in_service) {
 		if (other->conn && other->conn->passive && other->peer.slot == id->peer.slot &&
@@ -138,7 +140,7 @@ void sv_cm_explain_rejection(const struct sv_cm_id *id, const struct sv_mad *rej
 		say_peer_died();
 	else if (rej->reason == SV_REJECT_INVALID_SERVICE_ID)
 		say_no_listener(id);
-	else if (rej->reason == SV_REJECT_CONSUMER && is_crossing(id))
+	else if (rej->reason == SV_REJECT_CONSUMER && is_crossing(id, rej))
 		return;
 	else
 		sv_refuse(SV_CM_WHY, SV_CONNECTION, "%s", rejection_in_words(rej->reason));

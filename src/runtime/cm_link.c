@@ -151,6 +151,17 @@ static bool pass_on(const struct sv_pkt *pkt, const struct sv_mad *mad)
 	return true;
 }
 
+/* Without --roce this process is closed to other hosts, so the one that passed the MAD on must answer it. */
+static void pass_back(const struct sv_pkt *pkt, const struct sv_mad *mad, unsigned slot)
+{
+	if (sv_mad_is_request(mad)) {
+		sv_refuse(SV_CM_WHY, SV_CM_ADDRESS, "it came from %s, and this process does not run under --roce",
+			  sv_cm_ip_text(pkt->path->sgid).text);
+		sv_explain(&sv_rt.adapter, "a connection request to port %u was rejected", (uint16_t)mad->service_id);
+	}
+	post(slot, pkt->path, SV_PKT_FROM_WIRE, pkt->data);
+}
+
 static struct sv_path way_back(const struct sv_path *path)
 {
 	struct sv_path back = *path;
@@ -175,6 +186,10 @@ void sv_cm_service_input(const struct sv_pkt *pkt, unsigned slot, uint8_t device
 	}
 	if (!slot && pass_on(pkt, &mad))
 		return;
+	if (from_wire && !sv_rt.wired) {
+		pass_back(pkt, &mad, slot);
+		return;
+	}
 	/* A process that only uses verbs still answers for the host, so that nobody waits on a port that is closed. */
 	sv_cm_service_prepare();
 

@@ -2,7 +2,9 @@
 #include "runtime/cm_service.h"
 
 #include "base/names.h"
+#include "core/address.h"
 #include "os/system.h"
+#include "runtime/port.h"
 
 #include <stdlib.h>
 
@@ -204,14 +206,21 @@ static struct sv_cm_id *new_request(struct sv_cm_id *listener, struct sv_cm_conn
 	return id;
 }
 
+/* Another host may ask only for the address that it sent to, on an interface that --roce covers. */
+static bool may_ask_for(const struct sv_cm_peer *peer, const uint8_t address[16])
+{
+	if (peer->slot)
+		return true;
+	sv_ports_refresh();
+	return sv_gid_equal(address, peer->path.sgid) && sv_gid_index(SV_CM_DEVICE, address) >= 0;
+}
+
 int sv_cm_admit(struct sv_cm_conn *conn, const struct sv_mad *request)
 {
 	struct sv_cm_id *listener = NULL;
 	struct sv_mad_ip ip;
 
-	/* Another host may ask only for the address that it sent to, and so never for a listener on loopback. */
-	if (sv_mad_ip_get(request, &ip) && sv_cm_space_name(ip.port_space) &&
-	    (conn->peer.slot || sv_gid_equal(ip.destination, conn->peer.path.sgid)))
+	if (sv_mad_ip_get(request, &ip) && sv_cm_space_name(ip.port_space) && may_ask_for(&conn->peer, ip.destination))
 		listener = sv_cm_port_find(ip.port_space, ip.destination, ip.destination_port);
 	if (!listener)
 		return SV_REJECT_INVALID_SERVICE_ID;
