@@ -24,11 +24,12 @@ struct sv_peer {
 	uint64_t ack;                 /* kept back, in the form of a frame's field; or 0 */
 	uint32_t payload_until;       /* from here on every cell of my ring starts with an old stamp */
 	uint32_t expected;            /* cells that their stream is likely to have filled by the next batch */
-	uint32_t acks_merged;
-	uint32_t burst; /* frames written since one was read */
+	bool ack_is_urgent;           /* it answers many frames, whose sender may be waiting with a full queue */
+	uint32_t burst;               /* frames written since one was read */
 	uint16_t ack_serial;
 	uint8_t slot;
-	bool touched, owing, streaming, self, can_copy;
+	bool streaming, they_stream;
+	bool touched, owing, self, can_copy;
 	uint32_t guard_count;   /* odd while the guard is up */
 	struct sv_views *views; /* of its pages, if it runs under --map-memory; otherwise NULL */
 	struct sv_peer *next_touched, *next_owing;

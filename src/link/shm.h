@@ -44,8 +44,8 @@ struct sv_shm {
 	struct sv_watch listener;
 	LIST_HEAD(, sv_peer) peers;
 	bool receiving;
-	bool lull; /* a stream was read to its end */
-	bool deaf; /* out of descriptors, so not accepting for now */
+	sv_time lull_until; /* a stream was read to its end, and is left alone until then; or 0 */
+	bool deaf;          /* out of descriptors, so not accepting for now */
 	struct sv_peer *by_slot[SV_SLOTS];
 	struct sv_lookout lookouts[2 * SV_SLOTS]; /* two processes that connect at once keep both links */
 };

@@ -184,12 +184,12 @@ static sv_always_inline uint32_t take_frame(struct sv_peer *peer, bool batch_goe
 	atomic_signal_fence(memory_order_seq_cst); /* the compiler must not go back to the ring for a field */
 	if (frame.ack)
 		deliver_ack(peer, frame.ack);
-	peer->shm->lull = frame.length & SV_FRAME_STREAMING;
+	peer->they_stream = frame.length & SV_FRAME_STREAMING;
 	frame.length &= ~SV_FRAME_STREAMING;
 	opcode = (uint8_t)(frame.opcode_dest_qp >> 24);
 	if (frame.length < BRIEF_BYTES &&
 	    ((frame.flags_psn >> 24) & (SV_FRAME_PKT_FLAGS | SV_FRAME_HAS_PATH)) == usual) {
-		bool merge_ack = peer->shm->lull && batch_goes_on;
+		bool merge_ack = peer->they_stream && batch_goes_on;
 
 		if (opcode == (SV_RC | SV_SEND_ONLY))
 			return take_packet(peer, &frame, SV_RC | SV_SEND_ONLY, usual, merge_ack, false);
@@ -211,13 +211,13 @@ static sv_always_inline void give_back(struct sv_peer *peer)
 }
 
 /* Two processes that connected at once write on different links, so this need not be the link that was read. */
-static sv_always_inline void note_received(struct sv_peer *out, uint32_t frames)
+static sv_always_inline void note_received(struct sv_peer *out, bool stream)
 {
 	if (sv_unlikely(!out))
 		return;
 	out->streaming = out->burst ? out->burst > SV_STREAM_FRAMES : out->streaming;
 	out->burst = 0;
-	out->acks_merged += out->ack ? frames : 0;
+	out->ack_is_urgent = stream;
 }
 
 /* With `lone`, a first frame that is no part of a stream ends the batch: the look at the next cell can wait. */
@@ -232,7 +232,7 @@ static sv_noinline sv_flatten unsigned receive_batch(struct sv_peer *peer, bool 
 	       (cells = take_frame(peer, frames + 1 < BATCH_FRAMES, &bytes))) {
 		peer->read += cells;
 		look_ahead(peer);
-		if (!frames++ && lone && cells == 1 && !peer->shm->lull)
+		if (!frames++ && lone && cells == 1 && !peer->they_stream)
 			break;
 		if (sv_unlikely(cells >= LARGE_CELLS))
 			give_back(peer);
@@ -241,9 +241,10 @@ static sv_noinline sv_flatten unsigned receive_batch(struct sv_peer *peer, bool 
 	if (!frames)
 		return 0;
 	give_back(peer);
-	note_received(peer->shm->by_slot[peer->slot], frames);
-	peer->expected = peer->shm->lull ? (uint32_t)sv_min(peer->read - first, 2 * (uint64_t)BATCH_FRAMES) : 0;
-	peer->shm->lull &= frames < BATCH_FRAMES && !peer->self;
+	note_received(peer->shm->by_slot[peer->slot], peer->they_stream || frames > 1);
+	peer->expected = peer->they_stream ? (uint32_t)sv_min(peer->read - first, 2 * (uint64_t)BATCH_FRAMES) : 0;
+	if (peer->they_stream && frames < BATCH_FRAMES && !peer->self)
+		peer->shm->lull_until = sv_now() + LULL_NS;
 	if (sv_unlikely(peer->held_since) && !sv_lookout_sees(peer->lookout))
 		peer->held_since = 0;
 	/* No fence: a writer that this misses tries again on a timer. */
@@ -260,16 +261,16 @@ unsigned sv_peer_receive(struct sv_peer *peer)
 /* A reader at the writer's heels takes each line from it as it is written. Once it falls behind, both go faster. */
 static sv_noinline void let_writer_ahead(struct sv_shm *shm)
 {
-	shm->lull = false;
-	for (sv_time until = sv_now() + LULL_NS; sv_now() < until;)
+	while (sv_now() < shm->lull_until)
 		sv_cpu_relax();
+	shm->lull_until = 0;
 }
 
 static sv_always_inline unsigned receive(struct sv_shm *shm, bool lone)
 {
 	unsigned frames = 0;
 
-	if (sv_unlikely(shm->lull))
+	if (sv_unlikely(shm->lull_until))
 		let_writer_ahead(shm);
 	for (unsigned i = 0; i < shm->count; i++)
 		if (sv_lookout_sees(&shm->lookouts[i]) && sv_likely(!shm->receiving))

@@ -6,7 +6,6 @@
 #define STUCK (200 * SV_MS)
 
 enum {
-	MOST_ACKS_MERGED = 16, /* so that a sender with a full queue is not kept waiting for a pause */
 	SELF_ROUNDS = 16,
 	PREFETCH_CELLS = 8,
 };
@@ -96,7 +95,7 @@ static sv_always_inline void publish(struct sv_peer *peer, struct sv_frame *fram
 	sv_ring_publish(peer->mine, peer->written, cells, peer->payload_until - peer->written <= 2 * SV_RING_CELLS);
 	peer->written += cells;
 	if (peer->ack) {
-		peer->ack = peer->acks_merged = 0;
+		peer->ack = 0;
 		atomic_store_explicit(&peer->mine->kept_ack, 0, memory_order_release);
 	}
 	touch(peer);
@@ -230,7 +229,7 @@ bool sv_shm_is_stuck(struct sv_peer *peer)
 static sv_always_inline void send_due_acks(struct sv_shm *shm, bool idle)
 {
 	for (struct sv_peer **link = &shm->owing, *peer; (peer = *link);) {
-		if (peer->ack && (idle || peer->self || peer->acks_merged >= MOST_ACKS_MERGED || (sleep_of(peer) & 1)))
+		if (peer->ack && (idle || peer->self || peer->ack_is_urgent || (sleep_of(peer) & 1)))
 			send_kept_ack(peer);
 		peer->owing = peer->ack != 0;
 		if (peer->owing)

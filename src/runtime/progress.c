@@ -3,7 +3,7 @@
  * not, and is in one of three states:
  *
  *   RUNNING        it has work, or spins briefly after some.
- *   STANDING_BACK  the program polls, so the thread only checks each millisecond that it still does.
+ *   STANDING_BACK  the program polls, so the thread only checks now and then that it still does.
  *   ASLEEP         it waits for a doorbell, the UDP socket or the next timer.
  *
  * Senders ring the doorbell only while it is ASLEEP, or when their frames are left unread.
@@ -21,6 +21,7 @@
 #include <unistd.h>
 
 #define STAND_BACK SV_MS
+#define LONGEST_STAND_BACK (8 * SV_MS)
 #define BRISK (500 * SV_US) /* a program that makes EFFORT in this time is polling */
 #define THREAD_SPIN (50 * SV_US)
 #define EVENT_SPIN (30 * SV_US)
@@ -287,14 +288,17 @@ static unsigned pass(struct thread *thread, sv_time now)
 
 static void stand_back(struct thread *thread)
 {
+	/* Each check interrupts the program. A peer on the wire has no doorbell to ring if the program stops. */
+	sv_time period = STAND_BACK, longest = sv_rt.wired ? STAND_BACK : LONGEST_STAND_BACK;
 	int fd = sv_rt.poller.fd;
 
 	sv_progress_settle(true);
 	set_state(SV_THREAD_STANDING_BACK);
 	sv_unlock(&sv_rt.lock);
-	do
-		thread->descriptors_ready = doze(fd, -1, STAND_BACK);
-	while (!thread->descriptors_ready && program_is_polling(sv_now()));
+	do {
+		thread->descriptors_ready = doze(fd, -1, period);
+		period = sv_min(2 * period, longest);
+	} while (!thread->descriptors_ready && program_is_polling(sv_now()));
 	sv_lock(&sv_rt.lock);
 	/* A peer found that the program had left frames unread. */
 	if (sv_shm_has_input(&sv_rt.shm))
