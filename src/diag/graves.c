@@ -2,6 +2,8 @@
  */
 #include "diag/graves.h"
 
+#include "diag/findings.h"
+
 #include <stdlib.h>
 
 enum {
@@ -29,4 +31,17 @@ void sv_graves_add(struct sv_object *object, void *structure)
 	sv_backtrace_take(&grave->destroyed);
 	STAILQ_INSERT_TAIL(&graves, grave, link);
 	object->grave = grave;
+}
+
+int sv_graves_report_use(const char *call, const char *name, const struct sv_grave *grave)
+{
+	if (!grave) {
+		sv_finding_report(SV_FINDING_INHERITED, call, NULL,
+				  "%s uses %s in a forked child\non hardware it is still the parent's", call, name);
+		return 0;
+	}
+	sv_finding_report(SV_FINDING_DESTROYED, call,
+			  &(struct sv_earlier_call){ "the call that destroyed it", &grave->destroyed },
+			  "%s uses %s after it was destroyed", call, name);
+	return errno = EINVAL;
 }

@@ -12,3 +12,6 @@ struct sv_grave {
 
 /* Stands in for free(structure), and sets object->grave. The caller holds the adapter's lock. */
 void sv_graves_add(struct sv_object *object, void *structure);
+
+/* Reports the use of a destroyed object and returns EINVAL; or, with no grave, of an inherited one, and returns 0. */
+int sv_graves_report_use(const char *call, const char *name, const struct sv_grave *grave);

@@ -16,6 +16,13 @@ int sv_rdmacm_begin(const char *call)
 	return ELIBBAD;
 }
 
+int sv_rdmacm_begin_on(const char *call, const struct rdma_cm_id *id)
+{
+	int error = sv_rdmacm_begin(call);
+
+	return error ? error : sv_rdmacm->check_use(call, id);
+}
+
 int sv_rdmacm_end(const char *call, int error)
 {
 	if (sv_rdmacm)

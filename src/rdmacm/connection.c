@@ -24,7 +24,7 @@ static int complete_param(struct rdma_cm_id *id, const struct rdma_conn_param *g
 
 SV_EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm->listen(id, backlog));
 }
@@ -32,7 +32,7 @@ SV_EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
 SV_EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
 	struct rdma_conn_param param;
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	if (!error)
 		error = complete_param(id, conn_param, &param);
@@ -44,7 +44,7 @@ SV_EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_p
 SV_EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
 	struct rdma_conn_param param;
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	if (!error)
 		error = complete_param(id, conn_param, &param);
@@ -59,21 +59,21 @@ SV_EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_pa
 
 SV_EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm->reject(id, private_data, private_data_len, false));
 }
 
 SV_EXPORT int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm->reject(id, private_data, private_data_len, true));
 }
 
 static int begin_without_qp(const char *call, const struct rdma_cm_id *id)
 {
-	int error = sv_rdmacm_begin(call);
+	int error = sv_rdmacm_begin_on(call, id);
 
 	if (!error && (!id || id->qp))
 		error = sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT,
@@ -90,14 +90,14 @@ SV_EXPORT int rdma_establish(struct rdma_cm_id *id)
 
 SV_EXPORT int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm->notify(id, event));
 }
 
 SV_EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	if (!error)
 		error = sv_rdmacm_fail_qp(id);
@@ -108,7 +108,7 @@ SV_EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 
 SV_EXPORT int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm->init_qp_attr(id, qp_attr, qp_attr_mask));
 }

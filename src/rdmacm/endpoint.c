@@ -73,7 +73,8 @@ SV_EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
 	if (id->srq)
 		rdma_destroy_srq(id);
 	sv_rdmacm->enter_to_release();
-	sv_rdmacm_destroy_id(id);
+	if (!sv_rdmacm->check_use(__func__, id))
+		sv_rdmacm_destroy_id(id);
 	sv_rdmacm_end(__func__, 0);
 }
 
@@ -111,7 +112,7 @@ static int get_request(struct rdma_cm_id *listener, struct rdma_cm_id **id)
 
 SV_EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, listen);
 
 	return sv_rdmacm_end(__func__, error ? error : get_request(listen, id));
 }

@@ -58,7 +58,7 @@ void sv_rdmacm_destroy_id(struct rdma_cm_id *id)
 
 SV_EXPORT int rdma_destroy_id(struct rdma_cm_id *id)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	if (!error)
 		sv_rdmacm_destroy_id(id);
@@ -91,14 +91,14 @@ static int migrate(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 
 SV_EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : migrate(id, channel));
 }
 
 SV_EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, size_t optlen)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm->set_option(id, level, optname, optval, optlen));
 }
@@ -112,7 +112,7 @@ int sv_rdmacm_bind(struct rdma_cm_id *id, const struct sockaddr *address)
 
 SV_EXPORT int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm_bind(id, addr));
 }
@@ -128,7 +128,7 @@ int sv_rdmacm_resolve_addr(struct rdma_cm_id *id, const struct sockaddr *source,
 SV_EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct sockaddr *dst_addr,
 				int timeout_ms sv_unused)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm_resolve_addr(id, src_addr, dst_addr));
 }
@@ -142,7 +142,7 @@ int sv_rdmacm_resolve_route(struct rdma_cm_id *id)
 
 SV_EXPORT int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms sv_unused)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm_resolve_route(id));
 }

@@ -10,7 +10,7 @@ static int join(struct rdma_cm_id *id, const struct sockaddr *address, bool send
 
 SV_EXPORT int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : join(id, addr, false, context));
 }
@@ -32,7 +32,7 @@ static int check_join(const struct rdma_cm_join_mc_attr_ex *attr)
 
 SV_EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *mc_join_attr, void *context)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	if (!error)
 		error = check_join(mc_join_attr);
@@ -45,7 +45,7 @@ SV_EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_
 SV_EXPORT int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 {
 	struct sv_cm_group group;
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	if (!error)
 		error = sv_rdmacm->leave_group(id, addr, &group);

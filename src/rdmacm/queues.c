@@ -196,14 +196,14 @@ int sv_rdmacm_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_
 
 SV_EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm_create_qp(id, pd, qp_init_attr));
 }
 
 SV_EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : create_qp(id, qp_init_attr));
 }
@@ -284,7 +284,7 @@ SV_EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct i
 		.srq_type = id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC,
 		.pd = pd,
 	};
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	if (!error)
 		error = create_srq(id, &extended);
@@ -294,7 +294,7 @@ SV_EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct i
 
 SV_EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
-	int error = sv_rdmacm_begin(__func__);
+	int error = sv_rdmacm_begin_on(__func__, id);
 
 	return sv_rdmacm_end(__func__, error ? error : create_srq(id, attr));
 }

@@ -15,6 +15,8 @@ extern const struct sv_private *_Atomic sv_rdmacm;
 
 /* Always to be followed by sv_rdmacm_end(). */
 int sv_rdmacm_begin(const char *call);
+/* The same for a call on an id. */
+int sv_rdmacm_begin_on(const char *call, const struct rdma_cm_id *id);
 /* Gives what the call returns: 0, or -1 with errno set. */
 int sv_rdmacm_end(const char *call, int error);
 /* Passes on the errno of a verb, which has explained itself. */

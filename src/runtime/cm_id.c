@@ -80,7 +80,7 @@ void sv_cm_id_free(struct rdma_cm_id *public)
 		free(event);
 	}
 	LIST_REMOVE(id, in_service);
-	free(id);
+	sv_object_free(&sv_rt.adapter, &id->object, id);
 }
 
 /* What stays is memory, which destroying the id frees. An id that was never bound is as good as new. */

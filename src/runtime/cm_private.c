@@ -4,7 +4,10 @@
 #include "core/cq.h"
 #include "core/pd.h"
 #include "diag/call_faults.h"
+#include "diag/graves.h"
 #include "diag/log.h"
+
+#include <stdio.h>
 
 static int enter(const char *call)
 {
@@ -14,6 +17,17 @@ static int enter(const char *call)
 	int error = sv_cm_service_start();
 
 	return error ? error : sv_call_fault(call);
+}
+
+static int check_use(const char *call, const struct rdma_cm_id *public)
+{
+	const struct sv_cm_id *id = sv_cm_id_of((struct rdma_cm_id *)public);
+	char name[32];
+
+	if (!sv_rt.settings.strict || !public || (!id->object.grave && id->phase != SV_CM_ID_INHERITED))
+		return 0;
+	snprintf(name, sizeof(name), "id %p", (const void *)public);
+	return sv_graves_report_use(call, name, id->object.grave);
 }
 
 static void explain(const char *call, int error)
@@ -72,6 +86,7 @@ static const struct sv_cm_group *group_of_event(struct rdma_cm_event *event)
 static const struct sv_private table = {
 	.enter = enter,
 	.enter_to_release = sv_enter,
+	.check_use = check_use,
 	.leave = leave,
 	.explain = explain,
 	.trace_event = trace_event,

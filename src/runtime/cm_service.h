@@ -104,6 +104,7 @@ struct sv_cm_id {
 	bool watched;
 
 	LIST_HEAD(, sv_cm_membership) groups;
+	struct sv_object object; /* only for its grave */
 };
 
 struct sv_cm_service {

@@ -36,6 +36,8 @@ struct sv_private {
 	int (*enter)(const char *call);
 	/* The same for a call that cannot fail. */
 	void (*enter_to_release)(void);
+	/* Under --strict, reports an id that is destroyed or inherited. Gives EINVAL for the first. */
+	int (*check_use)(const char *call, const struct rdma_cm_id *id);
 	/* Both explain `error`, unless it is 0 or `why` has no text. A `call` of NULL is not traced. */
 	void (*leave)(const char *call, int error);
 	void (*explain)(const char *call, int error);

@@ -2,6 +2,8 @@
 #include "runtime/runtime.h"
 
 #include "diag/call_faults.h"
+#include "diag/findings.h"
+#include "diag/graves.h"
 #include "diag/log.h"
 #include "diag/profile.h"
 #include "os/fabric_dir.h"
@@ -120,6 +122,11 @@ static __attribute__((destructor)) void at_exit(void)
 	sv_unlock(&sv_rt.lock);
 }
 
+static void fail_run(void)
+{
+	sv_runtime_mark(SV_MARK_STRICT);
+}
+
 static int read_settings(void)
 {
 	struct sv_settings *settings = &sv_rt.settings;
@@ -134,6 +141,9 @@ static int read_settings(void)
 		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "%s", error);
 	sv_rt.adapter.limits = limits;
 	sv_rt.adapter.exact_depths = settings->strict;
+	sv_rt.adapter.bury = settings->strict ? sv_graves_add : NULL;
+	if (settings->strict)
+		sv_findings_open(fail_run);
 	return 0;
 }
 

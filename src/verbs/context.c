@@ -7,7 +7,6 @@
 #include "verbs/call.h"
 #include "verbs/held_back.h"
 #include "verbs/ops.h"
-#include "verbs/strict.h"
 #include "verbs/watched.h"
 
 #include <endian.h>
@@ -100,8 +99,6 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 		sv_watched_poll_ops(verbs);
 		sv_watched_post_ops(verbs);
 	}
-	if (sv_rt.settings.strict)
-		sv_strict_start();
 	LIST_INSERT_HEAD(&sv_rt.contexts, context, link);
 	*made = context;
 	return 0;

@@ -8,34 +8,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static void fail_run(void)
-{
-	sv_runtime_mark(SV_MARK_STRICT);
-}
-
-void sv_strict_start(void)
-{
-	sv_findings_open(fail_run);
-	sv_rt.adapter.bury = sv_graves_add;
-}
-
 int sv_strict_check_use(const char *verb, struct sv_subject subject)
 {
 	if (!sv_rt.settings.strict || !subject.ibv || subject.kind == SV_SUBJECT_NONE)
 		return 0;
 	const struct sv_object *object = sv_subject_object(subject);
 
-	if (object->grave) {
-		sv_finding_report(SV_FINDING_DESTROYED, verb,
-				  &(struct sv_earlier_call){ "the call that destroyed it", &object->grave->destroyed },
-				  "%s uses %s after it was destroyed", verb, sv_subject_name(subject).text);
-		return errno = EINVAL;
-	}
-	if (subject.kind < SV_KINDS && sv_object_is_inherited(&sv_rt.adapter, object))
-		sv_finding_report(SV_FINDING_INHERITED, verb, NULL,
-				  "%s uses %s in a forked child\non hardware it is still the parent's", verb,
-				  sv_subject_name(subject).text);
-	return 0;
+	if (!object->grave && (subject.kind >= SV_KINDS || !sv_object_is_inherited(&sv_rt.adapter, object)))
+		return 0;
+	return sv_graves_report_use(verb, sv_subject_name(subject).text, object->grave);
 }
 
 int sv_strict_check_uses(const char *verb, const struct sv_subject *subjects, size_t count)

@@ -3,9 +3,6 @@
 
 #include "verbs/subject.h"
 
-/* When a context opens under --strict. */
-void sv_strict_start(void);
-
 /* Reports a destroyed or inherited object, and returns EINVAL if it is destroyed. Needs no lock. */
 int sv_strict_check_use(const char *verb, struct sv_subject subject);
 int sv_strict_check_uses(const char *verb, const struct sv_subject *subjects, size_t count);

@@ -35,7 +35,8 @@ static int check_named_objects(const char *verb, const struct sv_qp *qp, const s
 {
 	int error = 0;
 
-	for (; wr && !error; wr = wr->next) {
+	/* Only a request that the QP takes has these fields filled in. */
+	for (; wr && !error && (unsigned)wr->opcode < 32 && (qp->opcodes >> wr->opcode & 1); wr = wr->next) {
 		if (qp->ibv.qp_type == IBV_QPT_UD)
 			error = sv_strict_check_use(verb, SV_SUBJECT(wr->wr.ud.ah));
 		else if (wr->opcode == IBV_WR_BIND_MW &&

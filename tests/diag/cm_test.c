@@ -125,3 +125,15 @@ BARE_TEST(fault_fails_a_cm_call_in_its_own_style)
 	OK(rdma_bind_addr(id, (struct sockaddr *)&address));
 	EQ(times_said("rdma_bind_addr failed with EADDRINUSE"), 1);
 }
+
+BARE_TEST(strict_finds_an_id_used_after_it_was_destroyed)
+{
+	OK(setenv("SOFTVERBS_STRICT", "1", 1));
+	struct rdma_cm_id *id = new_id();
+
+	OK(rdma_destroy_id(id));
+	EQ(rdma_disconnect(id), -1);
+	EQ(errno, EINVAL);
+	SAID("strict: rdma_disconnect uses id %p after it was destroyed", (void *)id);
+	EQ(rdma_destroy_id(id), -1);
+}

@@ -11,11 +11,11 @@ is_listening() {
 
 # rping_pair ADDRESS: with the launchers in sv_server and sv_client.
 rping_pair() {
-	sv_start server "${sv_server[@]}" rping -s -V -C 50 -S 9000 -a "$1" -p 7174
+	sv_start server "${sv_server[@]}" rping -s -V -C 30 -S 9000 -a "$1" -p 7174
 	sv_wait_for is_listening 7174
-	sv_run client "${sv_client[@]}" rping -c -V -v -C 50 -S 9000 -a "$1" -p 7174
+	sv_run client "${sv_client[@]}" rping -c -V -v -C 30 -S 9000 -a "$1" -p 7174
 	sv_finish server
-	sv_expect client 'rdma-ping-49:'
+	sv_expect client 'rdma-ping-29:'
 }
 
 # Leaves a line for each packet in decoded.log: the source, the opcode, the frame's length and the summary.

@@ -336,3 +336,21 @@ BARE_TEST(strict_warns_of_objects_left_at_exit)
 	reap(child);
 	WARNED("left at exit: 2 MRs, 1 CQ, 1 PD");
 }
+
+BARE_TEST(strict_says_when_only_the_end_of_a_buffer_changed)
+{
+	struct ibv_qp *qp = strict_qp();
+
+	post_recv(qp, 5, span(here.rx_mr, 0, 4096 + GRH));
+	here.rx[4096]++;
+	OK(ibv_destroy_qp(qp));
+	FOUND("only its very end differs");
+}
+
+BARE_TEST(strict_reads_no_address_from_a_request_that_has_none)
+{
+	strict_qp();
+	EQ(post(looped_qp(here.cq, IBV_QPT_UD), rdma_request(IBV_WR_RDMA_WRITE, 1, (struct target){ 8, 0 }),
+		tx_span(8)),
+	   EINVAL);
+}
