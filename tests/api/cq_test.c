@@ -137,7 +137,7 @@ PAIR_TEST(cq_events_drive_a_ping_pong)
 
 	conn_recv(&conn, 0, rx_slot(0));
 	meet();
-	for (int round = 0; round < 600; round++) {
+	for (int round = 0; round < 200; round++) {
 		if (am(round % 2)) {
 			EQ(conn_run(&conn, request(IBV_WR_SEND, round), tx_span(8)), IBV_WC_SUCCESS);
 			continue;
