@@ -330,3 +330,20 @@ TEST(cq_moderation_waits_for_a_count_or_a_period)
 	attr.attr_mask = IBV_CQ_ATTR_RESERVED;
 	EQ(ibv_modify_cq(cq, &attr), EINVAL);
 }
+
+PAIR_TEST(cq_overrun_stops_the_qp_that_fed_it)
+{
+	struct ibv_cq *cq = plain_cq(1);
+	struct conn conn = CONNECT(.recv_cq = cq);
+
+	for (int id = 0; id <= cq->cqe; id++) {
+		conn_recv(&conn, id, rx_slot(0));
+		if (on(A))
+			OK(conn_post(&conn, request(IBV_WR_SEND, id), tx_span(8)));
+	}
+	if (on(B)) {
+		CHECK(expect_event(IBV_EVENT_CQ_ERR).element.cq == cq);
+		CHECK(expect_event(IBV_EVENT_QP_FATAL).element.qp == conn.qp);
+		EQ(state_of(conn.qp), IBV_QPS_ERR);
+	}
+}

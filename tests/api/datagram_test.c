@@ -5,6 +5,9 @@
 
 enum {
 	MULTICAST_QP = 0xffffff,
+	HOP_LIMIT = 9,
+	TRAFFIC_CLASS = 0x28,
+	FLOW_LABEL = 0x12345,
 };
 
 static void send_to(struct ibv_qp *qp, struct ibv_ah *ah, uint32_t qp_num, uint32_t qkey, uint32_t length)
@@ -21,9 +24,11 @@ static void check_grh(const struct ibv_grh *grh)
 	if (gid_is_ipv4(&here.gid) && is_ethernet()) {
 		CHECK(ip->version == 4 && ip->protocol == IPPROTO_UDP);
 		CHECK(!memcmp(&ip->saddr, there.gid.raw + 12, 4) && !memcmp(&ip->daddr, here.gid.raw + 12, 4));
+		CHECK(ip->tos == TRAFFIC_CLASS && (am(A) || ip->ttl == HOP_LIMIT));
 		return;
 	}
-	EQ(be32toh(grh->version_tclass_flow) >> 28, 6);
+	EQ(be32toh(grh->version_tclass_flow), 6U << 28 | TRAFFIC_CLASS << 20 | FLOW_LABEL);
+	CHECK(am(A) || grh->hop_limit == HOP_LIMIT);
 	CHECK(!memcmp(&grh->sgid, &there.gid, 16) && !memcmp(&grh->dgid, &here.gid, 16));
 }
 
@@ -36,6 +41,10 @@ PAIR_TEST(ud_answers_through_a_handle_made_from_the_completion)
 		struct ibv_grh *grh = (struct ibv_grh *)here.rx;
 		struct ibv_wc wc;
 
+		path.grh.hop_limit = HOP_LIMIT;
+		path.grh.traffic_class = TRAFFIC_CLASS;
+		path.grh.flow_label = FLOW_LABEL;
+		path.dlid = is_ethernet() ? 0x4321 : path.dlid; /* ignored there */
 		conn_recv(&conn, 1, rx_slot(0));
 		if (on(A))
 			send_to(conn.qp, MADE(ibv_create_ah(here.pd, &path)), conn.far.qp_num, QKEY, 10);

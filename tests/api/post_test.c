@@ -288,3 +288,36 @@ TEST(post_builder_exists_only_when_asked_and_possible)
 	attr.send_ops_flags = IBV_QP_EX_WITH_TSO;
 	REFUSED(ibv_create_qp_ex(here.ctx, &attr), EOPNOTSUPP);
 }
+
+/* Headers before rdma-core 45 lack it, so it is spelled out: its call follows wr_atomic_write in struct ibv_qp_ex. */
+TEST(post_flush_needs_its_right)
+{
+	enum {
+		WITH_FLUSH = 1 << 11,
+		ACCESS_FLUSH_GLOBAL = 1 << 8,
+		FLUSH_GLOBAL = 1,
+		WC_FLUSH = 8,
+	};
+	struct ibv_qp_init_attr_ex attr = {
+		.send_cq = here.cq,
+		.recv_cq = here.cq,
+		.cap = { .max_send_wr = 2 },
+		.qp_type = IBV_QPT_RC,
+		.sq_sig_all = 1,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = here.pd,
+		.send_ops_flags = WITH_FLUSH,
+	};
+	struct ibv_qp_ex *qp = MADE(ibv_qp_to_qp_ex(MADE(ibv_create_qp_ex(here.ctx, &attr))));
+	struct target targets[] = { target_in(region(4096, ACCESS_ALL | ACCESS_FLUSH_GLOBAL), 0), there.rx };
+	void (*flush)(struct ibv_qp_ex *, uint32_t, uint64_t, size_t, uint8_t, uint8_t);
+
+	memcpy(&flush, &qp->wr_atomic_write + 1, sizeof(flush));
+	bring_up(&qp->qp_base, qp->qp_base.qp_num, patient);
+	ibv_wr_start(qp);
+	for (qp->wr_id = 0; qp->wr_id < COUNT(targets); qp->wr_id++)
+		flush(qp, targets[qp->wr_id].rkey, targets[qp->wr_id].addr, 4096, FLUSH_GLOBAL, 0);
+	OK(ibv_wr_complete(qp));
+	EQ(DONE(here.cq, 0).opcode, WC_FLUSH);
+	EXPECT(here.cq, 1, IBV_WC_REM_ACCESS_ERR);
+}

@@ -62,6 +62,44 @@ PUPPET_TEST(tm_eager_many_packets)
 	TM_QUIET();
 }
 
+/* Their packets may mingle, but each message keeps the entry that its first packet took. */
+PUPPET_TEST(tm_long_messages_of_several_qps_stay_apart)
+{
+	enum {
+		QPS = 4,
+		STRIDE = BUF / QPS,
+	};
+	struct tm_link links[QPS];
+	uint64_t tags[QPS] = { 0 };
+	int matched = 0;
+
+	tm_open(MAX_TAGS, 0);
+	for (int i = 0; i < QPS; i++) {
+		links[i] = tm_connect(patient);
+		tm_add_full(i * STRIDE / SLOT, STRIDE, 0, 0, 0, 0);
+		tm_write_header(here.tx + i * STRIDE, IBV_TMH_EAGER, i, APP_CTX);
+		fill(here.tx + i * STRIDE + TMH, STRIDE - TMH, i);
+	}
+	puppet_put(0, BUF);
+	for (int i = 0; i < QPS; i++)
+		puppet_post(links[i].sender, request(IBV_WR_SEND, SENT), i * STRIDE, STRIDE);
+	for (int valid = 0; valid < QPS;) {
+		struct tm_wc wc = TM_NEXT();
+		uint64_t entry = wc.id * SLOT / STRIDE;
+
+		EQ(wc.status, IBV_WC_SUCCESS);
+		if (wc.flags & MATCH) {
+			EQ(entry, matched++);
+			tags[entry] = wc.info.tag;
+		}
+		EQ(wc.qp_num, links[tags[entry]].receiver->qp_num);
+		if (wc.flags & VALID) {
+			CHECK(filled(here.rx + entry * STRIDE, STRIDE - TMH, tags[entry]));
+			valid++;
+		}
+	}
+}
+
 PUPPET_TEST(tm_eager_of_one_packet_is_one_completion)
 {
 	uint32_t payload = (128U << path_mtu()) - TMH;

@@ -279,3 +279,20 @@ PAIR_TEST(tm_rendezvous_of_megabytes_between_two_tm_srqs)
 		QUIET(here.cq);
 	}
 }
+
+PUPPET_TEST(tm_rendezvous_scatters_under_the_keys_of_the_srq)
+{
+	struct ibv_sge sges[] = { span(here.rx_mr, 50000, 30001), span(here.rx_mr, 0, 40000) };
+	struct ibv_ops_wr add = tm_add_op(1, sges, 7, EXACT, 0);
+
+	tm_open(MAX_TAGS, SPARES);
+	here.pd = MADE(ibv_alloc_pd(here.ctx)); /* the QP's, which has no region */
+	tm.link = tm_connect(patient);
+	add.tm.add.num_sge = COUNT(sges);
+	OK(tm_post(tm.srq, &add));
+	TM_EXPECT(OP, IBV_WC_TM_ADD, 0);
+	tm_offer(7, 60000);
+	EQ(tm_outcome(1).length, 60000);
+	CHECK(filled(here.rx + 50000, 30001, RNDV_SEED) && !memcmp(here.rx, here.tx + RNDV_DATA + 30001, 29999));
+	CHECK(untouched(here.rx + 29999, SLOT));
+}

@@ -117,6 +117,49 @@ BARE_TEST(xrcd_ends_with_the_process_that_held_it)
 	REFUSED(open_target(xrcd, qp_num), EINVAL);
 }
 
+BARE_TEST(xrcd_of_one_file_is_another_on_each_device)
+{
+	int fd = scratch_file();
+	uint32_t qp_num;
+
+	setenv("SOFTVERBS_DEVICES", "2", 1);
+	open_side_on(0);
+	qp_num = xrc_target(MADE(open_xrcd(fd, O_CREAT | O_EXCL)))->qp_num;
+	open_side_on(1);
+	REFUSED(open_target(MADE(open_xrcd(fd, O_CREAT | O_EXCL)), qp_num), EINVAL);
+}
+
+/* Everyone races for each file, and keeps what it wins until all have finished. */
+BARE_TEST(xrcd_exclusive_creation_has_one_winner)
+{
+	int files[200], socks[4], wins[COUNT(files)] = { 0 };
+	bool won[COUNT(files)];
+
+	for (size_t i = 0; i < COUNT(files); i++)
+		files[i] = scratch_file();
+	for (size_t racer = 0; racer < COUNT(socks); racer++) {
+		if (fork_peer(&socks[racer]))
+			continue;
+		open_side();
+		meet_over(socks[racer]);
+		for (size_t i = 0; i < COUNT(files); i++)
+			won[i] = open_xrcd(files[i], O_CREAT | O_EXCL);
+		tell(socks[racer], won, sizeof(won));
+		pause();
+	}
+	for (size_t racer = 0; racer < COUNT(socks); racer++)
+		hear(socks[racer], won, 1);
+	for (size_t racer = 0; racer < COUNT(socks); racer++)
+		tell(socks[racer], won, 1);
+	for (size_t racer = 0; racer < COUNT(socks); racer++) {
+		hear(socks[racer], won, sizeof(won));
+		for (size_t i = 0; i < COUNT(files); i++)
+			wins[i] += won[i];
+	}
+	for (size_t i = 0; i < COUNT(files); i++)
+		EQ(wins[i], 1);
+}
+
 TEST(xrc_srq_needs_a_domain_a_pd_and_a_cq)
 {
 	static const uint32_t needed[] = { IBV_SRQ_INIT_ATTR_XRCD, IBV_SRQ_INIT_ATTR_CQ, IBV_SRQ_INIT_ATTR_PD };

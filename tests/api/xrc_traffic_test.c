@@ -153,3 +153,28 @@ PUPPET_TEST(xrc_failed_target_leaves_the_srq_alone)
 	EQ(xrc_send(xrc_join(xrc_target(xrcd)), srq.number, 1), IBV_WC_SUCCESS);
 	xrc_received(srq, 1);
 }
+
+PUPPET_TEST(xrc_srq_has_a_limit_event)
+{
+	struct ibv_xrcd *xrcd = private_xrcd();
+	struct xrc_srq srq = xrc_srq(xrcd, here.rx_mr, 0);
+
+	OK(ibv_modify_srq(srq.srq, &(struct ibv_srq_attr){ .srq_limit = XRC_RECEIVES }, IBV_SRQ_LIMIT));
+	EQ(xrc_send(xrc_join(xrc_target(xrcd)), srq.number, 0), IBV_WC_SUCCESS);
+	CHECK(expect_event(IBV_EVENT_SRQ_LIMIT_REACHED).element.srq == srq.srq);
+}
+
+PUPPET_TEST(xrc_target_takes_requests_only_from_its_initiator)
+{
+	struct ibv_xrcd *xrcd = private_xrcd();
+	struct xrc_srq srq = xrc_srq(xrcd, here.rx_mr, 0);
+	struct ibv_qp *target = xrc_target(xrcd);
+	struct puppet_qp initiator = xrc_join(target);
+	struct tuning hasty = patient;
+
+	hasty.timeout = 10;
+	EQ(xrc_run(puppet_connect(IBV_QPT_RC, target->qp_num, hasty), srq.number, request(IBV_WR_SEND, 1), 0, 8),
+	   IBV_WC_RETRY_EXC_ERR);
+	EQ(xrc_send(initiator, srq.number, 0), IBV_WC_SUCCESS);
+	xrc_received(srq, 0);
+}

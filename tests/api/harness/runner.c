@@ -36,6 +36,12 @@ struct side_start {
 
 static struct test_case *cases, **last_case = &cases;
 
+/* ThreadSanitizer would otherwise wait a second at the end of every process of every case. */
+__attribute__((visibility("default"))) const char *__tsan_default_options(void)
+{
+	return "atexit_sleep_ms=0";
+}
+
 void register_case(struct test_case *test)
 {
 	*last_case = test;
