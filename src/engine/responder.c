@@ -329,10 +329,49 @@ static sv_cold void refuse_unreliable(struct sv_qp *qp, enum verdict verdict)
 	}
 }
 
-static sv_cold void refuse(struct sv_qp *qp, uint32_t psn, enum verdict verdict)
+static bool is_own_peer(const struct sv_qp *qp)
 {
+	return qp->attr.dest_qp_num == qp->ibv.qp_num &&
+	       (qp->route.kind == SV_ROUTE_LOCAL || sv_gid_equal(qp->route.path.sgid, qp->route.path.dgid));
+}
+
+/* Stopping would flush the request before the NAK came round, and hide its status. Returns whether the QP stopped. */
+static bool take_own_nak(struct sv_qp *qp)
+{
+	struct sv_why why = qp->adapter->why;
+	struct sv_pkt nak;
+
+	sv_pkt_begin(&nak, qp, SV_ACK, qp->resp.nak_psn);
+	nak.syndrome = qp->resp.syndrome;
+	nak.data = (const uint8_t *)why.text;
+	nak.length = (uint32_t)strlen(why.text);
+	sv_completer_input(qp, &nak, sv_traits[SV_ACK]);
+	qp->adapter->why = why;
+	return qp->state == IBV_QPS_ERR;
+}
+
+static void refuse_fatally(struct sv_qp *qp, uint32_t psn, enum verdict verdict)
+{
+	enum ibv_event_type event = verdict == INVALID ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_ACCESS_ERR;
 	enum ibv_wc_status status = sv_reasons[qp->adapter->why.reason].status;
 
+	if (verdict == BAD_RECEIVE) {
+		sv_answer_nak(qp, status == IBV_WC_LOC_LEN_ERR ? SV_NAK_INVALID : SV_NAK_OPERATION, psn);
+		if (is_own_peer(qp))
+			sv_recv_abort(qp, status);
+		if (!is_own_peer(qp) || !take_own_nak(qp))
+			sv_qp_fail_recv(qp, status);
+		return;
+	}
+	sv_answer_nak(qp, verdict == FORBIDDEN ? SV_NAK_ACCESS : SV_NAK_INVALID, psn);
+	if (is_own_peer(qp) && take_own_nak(qp))
+		sv_qp_event(qp, event);
+	else
+		sv_qp_fail(qp, event);
+}
+
+static sv_cold void refuse(struct sv_qp *qp, uint32_t psn, enum verdict verdict)
+{
 	if (!sv_qp_is_reliable(qp)) {
 		refuse_unreliable(qp, verdict);
 	} else if (verdict == NOT_READY) {
@@ -340,12 +379,8 @@ static sv_cold void refuse(struct sv_qp *qp, uint32_t psn, enum verdict verdict)
 		start_refusing(qp, SV_AETH_RNR | qp->attr.min_rnr_timer, psn);
 	} else if (verdict == NOT_FETCHED) {
 		start_refusing(qp, SV_NAK_SEQUENCE, psn);
-	} else if (verdict == BAD_RECEIVE) {
-		sv_answer_nak(qp, status == IBV_WC_LOC_LEN_ERR ? SV_NAK_INVALID : SV_NAK_OPERATION, psn);
-		sv_qp_fail_recv(qp, status);
 	} else {
-		sv_answer_nak(qp, verdict == FORBIDDEN ? SV_NAK_ACCESS : SV_NAK_INVALID, psn);
-		sv_qp_fail(qp, verdict == INVALID ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_ACCESS_ERR);
+		refuse_fatally(qp, psn, verdict);
 	}
 }
 

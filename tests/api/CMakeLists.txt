@@ -11,5 +11,9 @@ sv_test(api_threads COMMAND env API_PEER=thread ${run_cases})
 sv_test(api_without_cma COMMAND env API_REFUSE_CMA=1 ${run_cases})
 sv_test(api_one_core COMMAND env API_ONE_CORE=1 ${run_cases})
 sv_test(api_map_memory COMMAND softverbs run --map-memory -- $<TARGET_FILE:api_cases>)
+# Only cases in which nothing fails: a lost NAK turns any error into IBV_WC_RETRY_EXC_ERR, as it does on hardware.
+sv_test(api_lossy COMMAND softverbs run --fault drop=3% --fault duplicate=3% --fault reorder=3% --seed 1 --
+  $<TARGET_FILE:api_cases> transfer_rc transfer_xrc atomics_ post_order srq_keeps tm_races tm_long_messages
+  tm_rendezvous_many tm_rendezvous_of xrc_one_queue)
 sv_script_test(api_roce one_host.sh ARGS --roce)
 sv_script_test(examples examples.sh)

@@ -178,6 +178,21 @@ PAIR_TEST(error_short_receive)
 	}
 }
 
+TEST(error_keeps_its_status_on_a_qp_that_is_its_own_peer)
+{
+	struct ibv_qp *qp = looped_qp(here.cq, IBV_QPT_RC);
+
+	post_recv(qp, 1, rx_slot(0));
+	OK(post(qp, request(IBV_WR_SEND, 2), tx_span(SLOT + 1)));
+	EXPECT(here.cq, 1, IBV_WC_LOC_LEN_ERR);
+	EXPECT(here.cq, 2, IBV_WC_REM_INV_REQ_ERR);
+	qp = looped_qp(here.cq, IBV_QPT_RC);
+	OK(post(qp, rdma_request(IBV_WR_RDMA_WRITE, 3, offset_by(there.rx, BUF)), tx_span(8)));
+	EXPECT(here.cq, 3, IBV_WC_REM_ACCESS_ERR);
+	CHECK(expect_event(IBV_EVENT_QP_ACCESS_ERR).element.qp == qp);
+	QUIET(here.cq);
+}
+
 PAIR_TEST(error_right_missing_from_the_qp)
 {
 	for (size_t i = 0; i < COUNT(one_sided); i++) {

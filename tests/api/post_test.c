@@ -314,10 +314,11 @@ TEST(post_flush_needs_its_right)
 
 	memcpy(&flush, &qp->wr_atomic_write + 1, sizeof(flush));
 	bring_up(&qp->qp_base, qp->qp_base.qp_num, patient);
-	ibv_wr_start(qp);
-	for (qp->wr_id = 0; qp->wr_id < COUNT(targets); qp->wr_id++)
-		flush(qp, targets[qp->wr_id].rkey, targets[qp->wr_id].addr, 4096, FLUSH_GLOBAL, 0);
-	OK(ibv_wr_complete(qp));
-	EQ(DONE(here.cq, 0).opcode, WC_FLUSH);
-	EXPECT(here.cq, 1, IBV_WC_REM_ACCESS_ERR);
+	for (size_t i = 0; i < COUNT(targets); i++) {
+		ibv_wr_start(qp);
+		qp->wr_id = i;
+		flush(qp, targets[i].rkey, targets[i].addr, 4096, FLUSH_GLOBAL, 0);
+		OK(ibv_wr_complete(qp));
+		EQ(EXPECT(here.cq, i, i ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS).opcode, WC_FLUSH);
+	}
 }
