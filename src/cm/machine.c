@@ -366,8 +366,9 @@ static void wait_for(struct sv_cm_conn *conn, unsigned exponent, sv_time now)
 static void timer_fired(struct sv_timer *timer, sv_time now)
 {
 	struct sv_cm_conn *conn = sv_container_of(timer, struct sv_cm_conn, timer);
-	/* A running peer acknowledges each repeat, except of a SIDR_REQ. */
-	bool peer_is_stopped = conn->peer.lossless && !conn->heard && conn->state != SV_CM_SIDR_REQ_SENT;
+	/* A running peer acknowledges each repeated REQ or REP. A stopped one is waited for, but not to say goodbye. */
+	bool connecting = conn->state == SV_CM_REQ_SENT || conn->state == SV_CM_REP_SENT;
+	bool peer_is_stopped = connecting && conn->peer.lossless && !conn->heard;
 
 	if (!sv_cm_awaits_peer(conn) || (!conn->retries_left && !peer_is_stopped)) {
 		sv_cm_step(conn, SV_CM_EXPIRED, NULL, now);

@@ -283,6 +283,18 @@ static void a_stopped_process_times_nothing_out(void **state sv_unused)
 	assert_both_established();
 }
 
+static void a_stopped_process_does_not_hold_a_disconnect_up_for_ever(void **state sv_unused)
+{
+	establish();
+	net.nodes[1].stopped = true;
+	sv_cm_disconnect(client->conn, net.now);
+	network_run(&net, ALL_TRIES);
+	assert_true(client->heard[SV_CM_NEWS_DISCONNECTED]);
+	net.nodes[1].stopped = false;
+	network_run(&net, MOMENT);
+	assert_true(server->heard[SV_CM_NEWS_DISCONNECTED]);
+}
+
 static void death_is_a_rejection_until_the_connection_is_made(void **state sv_unused)
 {
 	struct end *connected;
@@ -330,6 +342,7 @@ int main(void)
 		BETWEEN_HOSTS(a_probe_ends_only_a_connection_that_the_peer_has_lost),
 		ON_A_FABRIC(a_request_that_is_never_answered_ends_on_both_sides),
 		ON_A_FABRIC(a_stopped_process_times_nothing_out),
+		ON_A_FABRIC(a_stopped_process_does_not_hold_a_disconnect_up_for_ever),
 		ON_A_FABRIC(death_is_a_rejection_until_the_connection_is_made),
 		ON_A_FABRIC(a_local_connection_leaves_nothing_in_timewait),
 	};
