@@ -196,8 +196,14 @@ void sv_qp_apply(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 int sv_qp_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
-	int error = sv_qp_check_modify(qp, attr, mask);
+	int error;
 
+	/* Linux drops the attributes of XRC's other half before it checks, and perftest relies on that. */
+	if (qp->ibv.qp_type == IBV_QPT_XRC_SEND)
+		mask &= ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+	if (qp->ibv.qp_type == IBV_QPT_XRC_RECV)
+		mask &= ~(IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+	error = sv_qp_check_modify(qp, attr, mask);
 	if (!error)
 		sv_qp_apply(qp, attr, mask);
 	return error;

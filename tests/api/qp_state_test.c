@@ -57,6 +57,13 @@ static int optional_mask(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv
 	return 0;
 }
 
+static int ignored_mask(enum ibv_qp_type type)
+{
+	if (type == IBV_QPT_XRC_SEND)
+		return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	return type == IBV_QPT_XRC_RECV ? IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY : 0;
+}
+
 static bool is_legal(enum ibv_qp_state from, enum ibv_qp_state to)
 {
 	if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
@@ -82,7 +89,8 @@ static void try_transition(struct ibv_qp *qp, enum ibv_qp_state from, enum ibv_q
 
 static void try_every_mask(struct ibv_qp *qp, enum ibv_qp_state from, enum ibv_qp_state to)
 {
-	int required = required_mask(qp->qp_type, from, to), optional = optional_mask(qp->qp_type, from, to);
+	int required = required_mask(qp->qp_type, from, to);
+	int optional = optional_mask(qp->qp_type, from, to) | ignored_mask(qp->qp_type);
 
 	try_transition(qp, from, to, required, true);
 	try_transition(qp, from, to, required | optional, true);

@@ -214,14 +214,31 @@ TEST(xrc_transition_masks)
 
 	OK(move_qp(ini, IBV_QPS_INIT, init_mask(IBV_QPT_XRC_SEND), 0, patient));
 	OK(move_qp(tgt, IBV_QPS_INIT, init_mask(IBV_QPT_XRC_RECV), 0, patient));
-	EQ(move_qp(ini, IBV_QPS_RTR, rtr_mask(IBV_QPT_XRC_SEND) | responder, tgt->qp_num, patient), EINVAL);
+	EQ(move_qp(ini, IBV_QPS_RTR, rtr_mask(IBV_QPT_XRC_SEND) | IBV_QP_QKEY, tgt->qp_num, patient), EINVAL);
 	EQ(move_qp(tgt, IBV_QPS_RTR, rtr_mask(IBV_QPT_XRC_RECV) & ~responder, ini->qp_num, patient), EINVAL);
 	OK(move_qp(ini, IBV_QPS_RTR, rtr_mask(IBV_QPT_XRC_SEND), tgt->qp_num, patient));
 	OK(move_qp(tgt, IBV_QPS_RTR, rtr_mask(IBV_QPT_XRC_RECV), ini->qp_num, patient));
 	EQ(move_qp(ini, IBV_QPS_RTS, rts_mask(IBV_QPT_XRC_RECV), 0, patient), EINVAL);
-	EQ(move_qp(tgt, IBV_QPS_RTS, rts_mask(IBV_QPT_XRC_SEND), 0, patient), EINVAL);
+	EQ(move_qp(tgt, IBV_QPS_RTS, rts_mask(IBV_QPT_XRC_RECV) | IBV_QP_QKEY, 0, patient), EINVAL);
 	OK(move_qp(ini, IBV_QPS_RTS, rts_mask(IBV_QPT_XRC_SEND), 0, patient));
 	OK(move_qp(tgt, IBV_QPS_RTS, rts_mask(IBV_QPT_XRC_RECV), 0, patient));
+}
+
+/* As perftest does. Linux allows it: see modify_qp_mask() in drivers/infiniband/core/uverbs_cmd.c. */
+TEST(xrc_halves_take_the_masks_of_rc_and_ignore_the_other_half)
+{
+	struct ibv_qp *halves[] = { xrc_initiator(), xrc_target(private_xrcd()) };
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	for (int i = 0; i < 2; i++) {
+		OK(move_qp(halves[i], IBV_QPS_INIT, init_mask(IBV_QPT_RC), 0, patient));
+		OK(move_qp(halves[i], IBV_QPS_RTR, rtr_mask(IBV_QPT_RC), halves[!i]->qp_num, patient));
+		OK(move_qp(halves[i], IBV_QPS_RTS, rts_mask(IBV_QPT_RC), 0, patient));
+		OK(ibv_query_qp(halves[i], &attr, IBV_QP_MIN_RNR_TIMER | IBV_QP_RETRY_CNT, &init));
+		EQ(attr.min_rnr_timer, i ? patient.min_rnr_timer : 0);
+		EQ(attr.retry_cnt, i ? 0 : patient.retry_cnt);
+	}
 }
 
 TEST(xrc_open_qp_rules)
