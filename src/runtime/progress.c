@@ -37,6 +37,7 @@ enum {
 	YIELD_SOON = 4,    /* empty polls before a yield, when the peer seems to share the processor */
 	YIELD_LATER = 512, /* when nothing else wants it */
 	YIELD_RARELY = 4096,
+	FEW_PEERS = 2,
 	MOST_SPINS_SKIPPED = 64,
 };
 
@@ -120,6 +121,12 @@ void sv_progress_expect_sleep(void)
 		sv_progress_rouse();
 }
 
+/* A poll looks at every ring. A crowd that each spun for a whole time slice would take one turn a second. */
+static uint32_t rare_yield_interval(void)
+{
+	return YIELD_RARELY / sv_power_of_two_at_least(sv_rt.shm.count / FEW_PEERS);
+}
+
 /* How long a yield takes tells who else wants the processor: nobody, a peer that answers, or something that computes.
  */
 static sv_noinline void yield_and_learn(void)
@@ -131,7 +138,7 @@ static sv_noinline void yield_and_learn(void)
 	sv_yield();
 	took = sv_now() - took;
 	sv_lock(&sv_rt.lock);
-	progress->yield_at = took > BRISK ? YIELD_RARELY
+	progress->yield_at = took > BRISK ? rare_yield_interval()
 			     : took > progress->lone_yield_ns
 				     ? YIELD_SOON
 				     : (uint32_t)sv_min(2 * (uint64_t)progress->yield_at, YIELD_LATER);
