@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -111,12 +112,23 @@ static void *map(int fd, size_t size, bool writable)
 	return mapping;
 }
 
+/* Growing a file past RLIMIT_FSIZE, even one in memory, would kill the process with SIGXFSZ. */
+static bool may_grow_to(uint64_t size)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur)
+		return true;
+	errno = EFBIG;
+	return false;
+}
+
 void *sv_shared_create(const char *name, size_t size, bool read_only, int *fd)
 {
 	void *mapping;
 	int error;
 
-	*fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	*fd = may_grow_to(size) ? memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING) : -1;
 	if (*fd < 0)
 		return NULL;
 	if (!ftruncate(*fd, (off_t)size) && !fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) &&
@@ -158,7 +170,7 @@ void *sv_file_map(int directory, const char *name, size_t size, int *fd)
 	*fd = (int)syscall(SYS_openat, directory, name, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
 	if (*fd < 0)
 		return NULL;
-	if (!ftruncate(*fd, (off_t)size) && (mapping = map(*fd, size, true)))
+	if (may_grow_to(size) && !ftruncate(*fd, (off_t)size) && (mapping = map(*fd, size, true)))
 		return mapping;
 	error = errno;
 	sv_close(*fd);

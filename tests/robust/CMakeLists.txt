@@ -6,7 +6,8 @@ endforeach()
 sv_test(robust_rings_only COMMAND env API_REFUSE_CMA=1 softverbs run -- $<TARGET_FILE:robust_cases> memory_ death_)
 
 sv_program(robust_scale SOURCES crowd.c limit_test.c scale_test.c LIBRARIES api_harness)
-sv_test(robust_limits COMMAND env API_JOBS=2 softverbs run --quiet -- $<TARGET_FILE:robust_scale> limit_)
+sv_test(robust_limits COMMAND env API_JOBS=2 softverbs run --quiet -- $<TARGET_FILE:robust_scale> limit_
+  LABELS slow)
 sv_test(robust_scale COMMAND env API_JOBS=1 softverbs run -- $<TARGET_FILE:robust_scale> scale_ TIMEOUT 300 LABELS slow)
 
 # It replaces malloc, as the sanitizers do.

@@ -13,7 +13,7 @@ cases=("$SV_BUILD/tests/robust/robust_cases")
 unset SOFTVERBS_FABRIC
 
 mount -t tmpfs -o size=64m none /dev/shm
-sv_run small softverbs run -- "${cases[@]}" host_with_64_busy
+sv_run small softverbs run -- "${cases[@]}" crowded_host
 used=$(df --output=used /dev/shm | tail -n 1)
 ((used <= 1024)) || sv_fail "64 processes left $used KiB in /dev/shm"
 

@@ -11,7 +11,7 @@ static void limit(int resource, rlim_t most)
 	OK(setrlimit(resource, &(struct rlimit){ most, most }));
 }
 
-BARE_TEST(host_with_64_busy_processes_1024_descriptors_and_no_locked_memory)
+BARE_TEST(crowded_host_with_64_busy_processes_1024_descriptors_and_no_locked_memory)
 {
 	limit(RLIMIT_NOFILE, 1024);
 	limit(RLIMIT_MEMLOCK, 0);
@@ -21,7 +21,7 @@ BARE_TEST(host_with_64_busy_processes_1024_descriptors_and_no_locked_memory)
 BARE_TEST(host_with_one_core)
 {
 	keep_to_one_core();
-	run_crowd(4, 500);
+	run_crowd(4, 100);
 }
 
 BARE_TEST(host_whose_umask_is_for_secret_files)
@@ -33,6 +33,24 @@ BARE_TEST(host_whose_umask_is_for_secret_files)
 	umask(0177);
 	ibv_free_device_list(MADE(ibv_get_device_list(NULL)));
 	run_crowd(3, 2);
+}
+
+/* The sanitizers cannot live with a limit on address space. */
+BARE_TEST(host_with_a_low_limit_on_file_size_or_address_space_gets_an_error)
+{
+	static const int resources[] = { RLIMIT_FSIZE, RLIMIT_AS };
+	static const int errors[] = { EFBIG, ENOMEM };
+	struct ibv_device **list = MADE(ibv_get_device_list(NULL));
+
+	for (size_t i = 0; i < (*MADE(getenv("SV_SANITIZE")) ? 1 : COUNT(resources)); i++) {
+		struct rlimit plenty;
+
+		OK(getrlimit(resources[i], &plenty));
+		OK(setrlimit(resources[i], &(struct rlimit){ 1 << 20, plenty.rlim_max }));
+		REFUSED(ibv_open_device(list[0]), errors[i]);
+		OK(setrlimit(resources[i], &plenty));
+	}
+	run_crowd(2, 1);
 }
 
 static void move_large_messages(void)

@@ -3,6 +3,9 @@
 # shellcheck source=../support/lib.sh
 . "$(dirname "$0")/../support/lib.sh"
 
+# A sanitizer makes every round several times slower.
+[[ -z $SV_SANITIZE ]] || set -- "$1" $(($2 / 4)) "$3"
+
 options=()
 other_host=()
 case $1 in
