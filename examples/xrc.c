@@ -67,7 +67,7 @@ static void run_receiver(int index, int domain_file, int sock)
 	struct ibv_sge sge = register_text(pd);
 	struct ibv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 }, *bad;
 	struct ibv_srq *srq;
-	uint32_t number;
+	uint32_t number = 0;
 
 	require(attr.xrcd && attr.cq, "opening the domain");
 	srq = ibv_create_srq_ex(pd->context, &attr);

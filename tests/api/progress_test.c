@@ -28,10 +28,10 @@ PAIR_TEST(progress_write_reaches_a_spinning_target_last_byte_last)
 	static const uint32_t lengths[] = { 1, 8, 100, 4096, 5001, 65536, BUF - 1 };
 	struct conn conn = CONNECT(.type = IBV_QPT_RC);
 
-	for (uint8_t round = 1; round <= 4 * COUNT(lengths); round++) {
+	for (unsigned round = 1; round <= 4 * COUNT(lengths); round++) {
 		uint32_t length = lengths[round / 2 % COUNT(lengths)];
 
-		trying("round %d", round);
+		trying("round %u", round);
 		if (am(round % 2)) {
 			memset(here.tx, round, length);
 			OK(conn_post(&conn, rdma_request(IBV_WR_RDMA_WRITE, round, there.rx), tx_span(length)));

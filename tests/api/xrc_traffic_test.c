@@ -138,6 +138,7 @@ PUPPET_TEST(xrc_target_starts_afresh_after_reset)
 		EQ(xrc_send(xrc_join(target), srq.number, id), IBV_WC_SUCCESS);
 		xrc_received(srq, id);
 		force_state(target, IBV_QPS_RESET);
+		QUIET(srq.cq); /* on the wire a late repeat would pass for the next initiator's, at the same PSN */
 	}
 }
 
