@@ -224,7 +224,7 @@ bool sv_udp_port_borrow(struct sv_udp_port *port, int fabric_dir, unsigned slot,
 	return adopt(port, fds, count);
 }
 
-void sv_udp_port_serve(struct sv_udp_port *port)
+bool sv_udp_port_serve(struct sv_udp_port *port)
 {
 	struct handover message;
 	struct cmsghdr *rights = (struct cmsghdr *)message.control;
@@ -240,6 +240,7 @@ void sv_udp_port_serve(struct sv_udp_port *port)
 		sendmsg(guest, &message.header, MSG_NOSIGNAL);
 		close(guest);
 	}
+	return errno == EAGAIN;
 }
 
 void sv_udp_port_leave(struct sv_udp_port *port)

@@ -54,7 +54,7 @@ bool sv_udp_port_publish(const struct sv_udp_port *port, int fabric_dir, unsigne
  */
 bool sv_udp_port_borrow(struct sv_udp_port *port, int fabric_dir, unsigned slot, pid_t pid);
 
-/* Hands the set to those who wait. Call it when `door` is readable. */
-void sv_udp_port_serve(struct sv_udp_port *port);
+/* Hands the set to those who wait. Call it when `door` is readable. False if we lack a descriptor to do so. */
+bool sv_udp_port_serve(struct sv_udp_port *port);
 
 void sv_udp_port_leave(struct sv_udp_port *port);

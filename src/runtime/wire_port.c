@@ -41,36 +41,52 @@ static void look_away(struct sv_wire_spare *spare)
 	spare->watched = false;
 }
 
-static void spare_ready(struct sv_watch *watch)
+static void look_later(struct sv_wire_spare *spare)
 {
-	struct sv_wire_spare *spare = sv_container_of(watch, struct sv_wire_spare, watch);
-	size_t socket = (size_t)(spare - sv_wire->spares);
-
-	if (socket == 0 || !sv_name_holder(&sv_rt.fabric, name_of(socket), 1)) {
-		sv_wire_drain(watch->fd);
-		return;
-	}
 	look_away(spare);
 	if (!sv_wire->look_again.armed)
 		sv_timer_arm(&sv_rt.adapter.timers, &sv_wire->look_again, sv_now() + LOOK_AWAY);
 }
 
-static int look_at(size_t socket)
+static void socket_ready(struct sv_watch *watch)
 {
-	struct sv_wire_spare *spare = &sv_wire->spares[socket];
+	struct sv_wire_spare *spare = sv_container_of(watch, struct sv_wire_spare, watch);
+	size_t socket = (size_t)(spare - sv_wire->spares);
+
+	if (socket && sv_name_holder(&sv_rt.fabric, name_of(socket), 1))
+		look_later(spare);
+	else
+		sv_wire_drain(watch->fd);
+}
+
+static void door_ready(struct sv_watch *watch sv_unused)
+{
+	if (!sv_udp_port_serve(&sv_wire->port))
+		look_later(&sv_wire->door);
+}
+
+static int watch(struct sv_wire_spare *spare, int fd, void (*ready)(struct sv_watch *))
+{
 	int error;
 
-	if (spare->watched || socket == own_socket())
+	if (spare->watched)
 		return 0;
-	spare->watch = (struct sv_watch){ sv_wire->port.set.sockets[socket], spare_ready };
+	spare->watch = (struct sv_watch){ fd, ready };
 	error = sv_poller_add(&sv_rt.poller, &spare->watch);
 	spare->watched = !error;
 	return error;
 }
 
+static int look_at(size_t socket)
+{
+	return socket == own_socket()
+		       ? 0
+		       : watch(&sv_wire->spares[socket], sv_wire->port.set.sockets[socket], socket_ready);
+}
+
 static int look_at_all(void)
 {
-	int error = 0;
+	int error = watch(&sv_wire->door, sv_wire->port.set.door, door_ready);
 
 	for (size_t i = 0; i < SV_UDP_SOCKETS && !error; i++)
 		error = look_at(i);
@@ -88,11 +104,6 @@ void sv_wire_peer_died(unsigned slot)
 	/* If this fails, the timer that was armed on looking away tries again. */
 	if (sv_wire)
 		look_at(sv_udp_socket_of(slot));
-}
-
-static void door_ready(struct sv_watch *watch sv_unused)
-{
-	sv_udp_port_serve(&sv_wire->port);
 }
 
 static void borrow(struct sv_udp_port *port)
@@ -162,11 +173,7 @@ int sv_wire_port_join(void)
 	if (error)
 		return refuse(error);
 	sv_wire->fd = sv_wire->port.set.sockets[own_socket()];
-	sv_wire->door = (struct sv_watch){ sv_wire->port.set.door, door_ready };
 	sv_wire->look_again.fire = look_again;
-	error = sv_poller_add(&sv_rt.poller, &sv_wire->door);
-	if (error)
-		return refuse(error);
 	error = look_at_all();
 	if (!error)
 		error = sv_name_share(&sv_rt.fabric, name_of(own_socket()));
@@ -186,7 +193,7 @@ void sv_wire_port_leave(void)
 	sv_name_release(&sv_rt.fabric, name_of(own_socket()));
 	sv_name_release(&sv_rt.fabric, lenders_name());
 	sv_timer_cancel(&sv_rt.adapter.timers, &sv_wire->look_again);
-	sv_poller_remove(&sv_rt.poller, &sv_wire->door);
+	look_away(&sv_wire->door);
 	for (size_t i = 0; i < SV_UDP_SOCKETS; i++)
 		look_away(&sv_wire->spares[i]);
 }

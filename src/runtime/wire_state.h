@@ -6,7 +6,7 @@
 #include "link/udp_rx.h"
 #include "runtime/wire.h"
 
-/* A socket of the set that this process's slot does not steer to. */
+/* A descriptor that every member watches: the door, or a socket that this process's slot does not steer to. */
 struct sv_wire_spare {
 	struct sv_watch watch;
 	bool watched;
@@ -18,7 +18,7 @@ struct sv_wire {
 	unsigned sent; /* packets, since the last sv_wire_receive() began */
 	struct sv_udp_acks acks;
 	struct sv_udp_port port;
-	struct sv_watch door;
+	struct sv_wire_spare door;
 	struct sv_wire_spare spares[SV_UDP_SOCKETS];
 	struct sv_timer look_again;
 	LIST_HEAD(, sv_wire_group) groups;

@@ -1,5 +1,6 @@
 #!/bin/bash
-# tools.sh MTU FAMILY: the port, and unmodified rdma_cm programs between two hosts. The verbs programs are in ../tools.
+# tools.sh MTU FAMILY VERB: unmodified rdma_cm programs between two hosts, and perftest of one verb.
+# All of perftest takes longer: ../tools/perftest.sh two-hosts MTU FAMILY.
 # shellcheck source=hosts.sh
 . "$(dirname "$0")/hosts.sh"
 
@@ -11,6 +12,12 @@ sv_run devinfo "${sv_client[@]}" ibv_devinfo -v
 sv_expect devinfo 'link_layer:\s+Ethernet'
 sv_expect devinfo "active_mtu:\\s+$active_mtu"
 sv_expect devinfo 'GID\[ +0\]:\s+::ffff:10.77.0.1, RoCE v2'
+
+# Over IPv4 perftest needs no -x.
+options=(-F -n 100)
+(($2 == 4)) || options+=(-x "$gid")
+sv_pair "ib_$3_bw" "${options[@]}"
+check_pair
 
 cm_pair 7174 "rping -s -a $peer -p 7174 -C 20 -V -S 5000" "rping -c -a $peer -p 7174 -C 20 -V -S 5000"
 cm_pair 7471 "ucmatose -b $peer -f ip -c 20" "ucmatose -s $peer -f ip -c 20"
