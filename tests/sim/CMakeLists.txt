@@ -5,6 +5,10 @@ target_link_libraries(sim_world PUBLIC sv_engine)
 
 add_executable(sim_engine main.c reliable.c unreliable.c tagged.c)
 target_link_libraries(sim_engine PRIVATE sim_world)
-sv_test(sim_engine COMMAND $<TARGET_FILE:sim_engine> --seeds 200)
+set(seeds 300)
+if(SOFTVERBS_SANITIZE)
+  set(seeds 30)
+endif()
+sv_test(sim_engine COMMAND $<TARGET_FILE:sim_engine> --seeds ${seeds})
 
 sv_unit_test(sim_cases SOURCES cases_test.c LIBRARIES sim_world)

@@ -66,7 +66,7 @@ static void a_fault_on_either_side_fails_the_call_and_leaves_the_last_byte(void 
 {
 	struct sigaction action = { .sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_NODEFER };
 	size_t page = (size_t)getpagesize();
-	char *pages = mmap(NULL, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *pages = mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	char *hole = pages + page, *ones = memset(malloc(page), 1, page);
 	uint64_t old;
 
@@ -76,7 +76,7 @@ static void a_fault_on_either_side_fails_the_call_and_leaves_the_last_byte(void 
 	for (size_t length = 2; length <= page; length += 1 + length / 4) {
 		assert_false(sv_copy(hole + page - 1, ones, length));
 		assert_int_equal(hole[page + length - 2], 0);
-		assert_false(sv_copy(pages, hole - length + 1, length));
+		assert_false(sv_copy(hole + 2 * page, hole - length + 1, length));
 	}
 	assert_false(sv_copy_fetch_add((uint64_t *)hole, 1, &old));
 	assert_false(sv_copy_compare_swap((uint64_t *)hole, 0, 1, &old));
