@@ -143,7 +143,7 @@ bool sv_settings_read(struct sv_settings *settings, char *(*lookup)(const char *
 	return true;
 }
 
-bool sv_settings_use_interface(const struct sv_settings *settings, const char *name)
+const char *sv_settings_interfaces(const struct sv_settings *settings)
 {
-	return settings->roce && (strcmp(settings->roce, "1") == 0 || list_has(settings->roce, name));
+	return settings->roce && strcmp(settings->roce, "1") != 0 ? settings->roce : NULL;
 }

@@ -58,5 +58,5 @@ extern const struct sv_setting sv_setting_table[SV_SETTING_COUNT];
 /* Reads every variable through `lookup`, usually getenv. On a bad value, says why in `error` and returns false. */
 bool sv_settings_read(struct sv_settings *settings, char *(*lookup)(const char *), char *error, size_t size);
 
-/* Whether --roce covers this network interface. */
-bool sv_settings_use_interface(const struct sv_settings *settings, const char *name);
+/* The interfaces that --roce named, joined by commas; NULL for all. */
+const char *sv_settings_interfaces(const struct sv_settings *settings);

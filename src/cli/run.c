@@ -11,9 +11,7 @@
 
 static int check_interfaces(const char *list)
 {
-	if (!list || strcmp(list, "1") == 0)
-		return 0;
-	while (*list) {
+	while (list && *list) {
 		int length = (int)strcspn(list, ",");
 		char name[IF_NAMESIZE];
 
@@ -48,7 +46,7 @@ static int check_fabric(const struct sv_settings *settings)
 /* Whatever the library would refuse later, and less clearly, is refused before the command starts. */
 static int check_settings(const struct sv_settings *settings)
 {
-	int status = check_interfaces(settings->roce);
+	int status = check_interfaces(sv_settings_interfaces(settings));
 
 	if (!status)
 		status = check_log(settings->log);

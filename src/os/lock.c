@@ -3,7 +3,10 @@
 
 #include "os/system.h"
 
-enum { SPINS = 100, YIELDS = 50 };
+enum {
+	SPINS = 100,
+	YIELDS = 50
+};
 
 void sv_lock_wait(struct sv_lock *lock)
 {

@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <sys/epoll.h>
 
-enum { MOST_AT_ONCE = 64 };
+enum {
+	MOST_AT_ONCE = 64
+};
 
 int sv_poller_open(struct sv_poller *poller)
 {

@@ -62,9 +62,8 @@ static bool follow(struct sv_device *device, const struct sv_netif_addr *address
 /* Returns 0 or a negative errno. */
 static int follow_interfaces(bool announce)
 {
-	const char *roce = sv_rt.settings.roce;
 	struct sv_netif_addr addresses[SV_MAX_GIDS];
-	int count = sv_netif_list(roce && strcmp(roce, "1") != 0 ? roce : NULL, addresses, SV_MAX_GIDS);
+	int count = sv_netif_list(sv_settings_interfaces(&sv_rt.settings), addresses, SV_MAX_GIDS);
 
 	refreshed_at = sv_now();
 	if (count < 0 && announce && count != -ENODEV && count != -ENETDOWN)

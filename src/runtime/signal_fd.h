@@ -5,7 +5,7 @@
 
 struct sv_signal_fd {
 	int fd;
-	uint32_t epoch;	 /* a forked child gets a descriptor of its own, under the same number */
+	uint32_t epoch;  /* a forked child gets a descriptor of its own, under the same number */
 	uint64_t tokens; /* written to it, and not yet known to have been read */
 	bool collecting; /* the lock's holder is about to take the next event itself */
 };

@@ -68,11 +68,10 @@ static void describe_bus(struct sv_view *view, const struct sv_device *device)
 /* Programs expect one interface to a port, so they get the one with the most widely reachable address. */
 static void describe_interface(struct sv_view *view, const struct sv_device *device)
 {
-	const char *roce = sv_rt.settings.roce;
 	struct sv_netif_addr best;
 
 	sv_view_enter(view, SV_VIEW_SYS "/%s/device/net", device->ibv.name);
-	if (!sv_view_wants_folder(view) || sv_netif_list(roce && strcmp(roce, "1") != 0 ? roce : NULL, &best, 1) != 1)
+	if (!sv_view_wants_folder(view) || sv_netif_list(sv_settings_interfaces(&sv_rt.settings), &best, 1) != 1)
 		return;
 	sv_view_enter(view, SV_VIEW_SYS "/%s/device/net/%s", device->ibv.name, best.name);
 	sv_view_file(view, "dev_id", "0x0");

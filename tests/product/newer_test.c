@@ -22,6 +22,8 @@ static off_t explained(void)
 {
 	struct stat st;
 
+	/* Closing a context brings out what was held back. */
+	assert_int_equal(ibv_close_device(ibv_open_device(context->device)), 0);
 	assert_int_equal(stat("explanations", &st), 0);
 	return st.st_size;
 }
