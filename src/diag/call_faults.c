@@ -23,7 +23,7 @@ static void count_afresh(void)
 
 void sv_call_faults_arm(const struct sv_faults *faults)
 {
-	if (!armed && faults->call_count > 0)
+	if (!armed)
 		pthread_atfork(NULL, NULL, count_afresh);
 	armed = faults;
 	sv_call_faults_armed = faults->call_count > 0;

@@ -139,6 +139,7 @@ static int read_settings(void)
 	if (!sv_faults_parse(settings->fault, &sv_rt.faults, error, sizeof(error)) ||
 	    (settings->profile && !sv_profile_load(settings->profile, &limits, error, sizeof(error))))
 		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "%s", error);
+	sv_call_faults_arm(&sv_rt.faults);
 	sv_rt.adapter.limits = limits;
 	sv_rt.adapter.exact_depths = settings->strict;
 	sv_rt.adapter.bury = settings->strict ? sv_graves_add : NULL;
@@ -158,7 +159,6 @@ static int find_fabric(void)
 		prepared = true;
 		sv_rt.adapter.host = &sv_runtime_host;
 		place_counters(NULL);
-		sv_call_faults_arm(&sv_rt.faults);
 		pthread_atfork(before_fork, in_parent, in_child);
 	}
 	if (error)

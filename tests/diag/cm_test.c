@@ -137,3 +137,27 @@ BARE_TEST(strict_finds_an_id_used_after_it_was_destroyed)
 	SAID("strict: rdma_disconnect uses id %p after it was destroyed", (void *)id);
 	EQ(rdma_destroy_id(id), -1);
 }
+
+BARE_TEST(nothing_succeeds_after_a_disconnect_and_nothing_is_said)
+{
+	struct ibv_qp_init_attr attr = { .qp_type = IBV_QPT_RC, .cap = { 1, 1, 1, 1, 0 } };
+	struct sockaddr_in address = ipv4("127.0.0.1", 7006);
+	struct rdma_cm_id *listener = new_id();
+
+	OK(rdma_bind_addr(listener, (struct sockaddr *)&address));
+	OK(rdma_listen(listener, 1));
+	struct rdma_cm_id *client = connecting_to(7006), *server = fetch(listener, RDMA_CM_EVENT_CONNECT_REQUEST)->id;
+
+	OK(rdma_create_qp(server, NULL, &attr));
+	post_recv(server->qp, 1, (struct ibv_sge){ 0 });
+	OK(rdma_accept(server, &(struct rdma_conn_param){ 0 }));
+	fetch(client, RDMA_CM_EVENT_ESTABLISHED);
+	fetch(server, RDMA_CM_EVENT_ESTABLISHED);
+	OK(rdma_disconnect(client));
+	fetch(server, RDMA_CM_EVENT_DISCONNECTED);
+	OK(post(client->qp, request(IBV_WR_SEND, 2), (struct ibv_sge){ 0 }));
+	FLUSHED(client->send_cq, 2);
+	OK(rdma_disconnect(server));
+	FLUSHED(server->recv_cq, 1);
+	SILENT();
+}

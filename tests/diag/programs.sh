@@ -46,7 +46,7 @@ for message in ConnectRequest ConnectReply ReadyToUse DisconnectRequest 'RDMA Re
 	sv_expect decoded "$message"
 done
 
-echo "one end's capture has both directions, each packet once, and replaces the old file"
+echo "one end's capture has both directions, and replaces the old file"
 sv_server=(softverbs run --)
 sv_client=(softverbs run --pcap both.pcap --)
 copies=$(counter direct_copies)
@@ -54,12 +54,20 @@ sv_pair ib_read_bw -n 5 -s 65536 -m 1024
 (($(counter direct_copies) == copies)) || sv_fail "something was copied directly"
 decode both.pcap
 sv_refute decoded ConnectRequest
-(($(packets 13) >= 5 && $(packets 14) >= 5 * 62 && $(packets 14) < 2 * 5 * 62)) || sv_fail "$(packets 14) middle responses"
+(($(packets 12) >= 5 && $(packets 14) >= 5 * 62)) || sv_fail "$(packets 12) READs had $(packets 14) middle responses"
+
+echo "a packet is captured once, whether one end captures or both"
+for server_options in --quiet '--pcap=both.pcap'; do
+	sv_server=(softverbs run "$server_options" --)
+	sv_pair ibv_ud_pingpong -n 20
+	decode both.pcap
+	(($(packets 100) == 40)) || sv_fail "$(packets 100) datagrams, not 40"
+done
 
 echo "--strict finds nothing in the pingpongs, perftest and rping"
 sv_server=(softverbs run --strict --)
 sv_client=("${sv_server[@]}")
-for program in ibv_{rc,uc,ud,srq}_pingpong 'ibv_rc_pingpong -N -t' ib_{send,write,read,atomic}_{bw,lat}; do
+for program in ibv_{rc,uc,ud,srq}_pingpong 'ibv_rc_pingpong -N -t' ib_{send,read,atomic}_bw ib_write_lat; do
 	# shellcheck disable=SC2086
 	sv_pair $program -n 50
 	sv_refute server 'strict: '

@@ -107,18 +107,23 @@ TEST(post_names_the_depth_with_its_counts)
 	struct ibv_qp *qp = looped_qp(here.cq, IBV_QPT_RC);
 	struct ibv_send_wr wr = rdma_request(IBV_WR_RDMA_WRITE, 1, there.rx);
 
-	for (int i = 0; i < 16; i++) {
+	for (int i = 0; i < 15; i++) {
 		wr.send_flags = i < 3 ? IBV_SEND_SIGNALED : 0;
 		OK(post(qp, wr, tx_span(8)));
 	}
-	EVENTUALLY(here.rx[0] == here.tx[0] && (usleep(100000), true));
+	/* The last request can be seen in memory only after the first three have completed. */
+	wr = rdma_request(IBV_WR_RDMA_READ, 1, there.tx);
+	wr.send_flags = 0;
+	here.tx[8] = 1;
+	OK(post(qp, wr, span(here.rx_mr, SLOT, 16)));
+	EVENTUALLY(__atomic_load_n(&here.rx[SLOT + 8], __ATOMIC_ACQUIRE) == 1);
 	wr.wr_id = 77;
 	EQ(post(qp, wr, tx_span(8)), ENOMEM);
 	SAID("ibv_post_send");
 	SAID("QP %u (dest_qp_num %u)", qp->qp_num, qp->qp_num);
 	SAID("wr_id 77 does not fit: max_send_wr is 16, and the send queue holds 16 posted requests; 13 are "
 	     "unsignaled");
-	SAID("completions are unpolled");
+	SAID("3 completions are unpolled");
 	for (int i = 0; i < 16; i++)
 		post_recv(qp, 1, rx_slot(0));
 	EQ(try_recv(qp, 78, rx_slot(0)), ENOMEM);
