@@ -42,12 +42,15 @@ static void start(unsigned worker)
 
 static void check_nobody_has_ended(void)
 {
-	int status;
+	int status, ended = 0;
 
 	for (unsigned worker = 0; worker < WORKERS; worker++) {
-		if (waitpid(pids[worker], &status, WNOHANG) != 0)
-			FAIL("worker %u ended by itself, with wait status %#x", worker, status);
+		if (waitpid(pids[worker], &status, WNOHANG) == 0)
+			continue;
+		fprintf(stderr, "worker %u ended by itself, with wait status %#x\n", worker, status);
+		ended++;
 	}
+	EQ(ended, 0);
 }
 
 static void await_count(const _Atomic uint64_t *count, uint64_t before, unsigned stopped, long long since_ms)
@@ -154,10 +157,11 @@ int main(int argc, char **argv)
 		refuse_cross_memory_attach();
 	if (getenv("API_ONE_CORE"))
 		keep_to_one_core();
-	for (unsigned worker = 0; worker < WORKERS; worker++) {
+	/* Nothing has been published yet, and that must look like the word of a life that is over. */
+	for (unsigned worker = 0; worker < WORKERS; worker++)
 		board->posts[worker].life = 1;
+	for (unsigned worker = 0; worker < WORKERS; worker++)
 		start(worker);
-	}
 	for (unsigned blow = 0; blow < blows; blow++) {
 		unsigned worker = sv_random_below(&random, WORKERS);
 
