@@ -138,10 +138,12 @@ def feature_rows() -> list[Row]:
     def pingpong(mode: str, others: int = 0) -> Program:
         return Program("pingpong", (mode,), 200_000, (str(others),))
 
-    def polling(batch: int, words: str, target: Target | None) -> Row:
+    def polling(name: str, batch: int, classic_batch: int, target: Target | None) -> Row:
         probe = Program("polling", (), 400)
-        subject = Figure(probe, f"extended_{batch}", f"Extended polling, per completion, {words}")
-        return Row(f"poll-{batch}", "ns", subject, (Figure(probe, f"classic_{batch}", "`ibv_poll_cq`"),), target)
+        words = {1: "one at a time", 16: "in batches of 16"}
+        subject = Figure(probe, f"extended_{batch}", f"Extended polling {words[batch]}, per completion")
+        beside = Figure(probe, f"classic_{classic_batch}", f"`ibv_poll_cq` {words[classic_batch]}")
+        return Row(name, "ns", subject, (beside,), target)
 
     plain = Figure(pingpong("rc"), "median", "RC SEND")
     tagged = Figure(pingpong("tag"), "median", "no other tags")
@@ -151,8 +153,9 @@ def feature_rows() -> list[Row]:
         latency("tag-ucx", "Tagged latency, 8 B", pingpong("tag"), TAG_LAT),
         latency("tag-depth", "Tagged latency behind 10,000 tags", pingpong("tag", 10_000), tagged, at_most(1.2)),
         latency("xrc-lat", "XRC latency, 8 B", pingpong("xrc"), plain, at_most(1.2)),
-        polling(1, "one at a time", Target("below", 1.0)),
-        polling(16, "batches of 16", None),
+        polling("poll-next", 16, 1, Target("below", 1.0)),
+        polling("poll-1", 1, 1, Target("below", 1.0)),
+        polling("poll-16", 16, 16, None),
         rate("connect-rate", "rdma_cm connections", Program("connect", ("rdma",), 2000), tcp, at_least(0.25)),
         latency("scale-idle", "SEND latency beside 10,000 idle QPs", pingpong("rc", 10_000), plain, at_most(1.1)),
     ]
