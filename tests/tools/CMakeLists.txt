@@ -1,6 +1,6 @@
 # Real programs, as their users run them.
 foreach(tools pingpong perftest perftest_sizes xrc)
-  sv_script_test(tools_${tools} ${tools}.sh LABELS outside)
+  sv_script_test(tools_${tools} ${tools}.sh TIMEOUT 300 LABELS outside)
 endforeach()
 sv_script_test(tools_xrc_two_hosts xrc.sh ARGS two-hosts LABELS outside)
 sv_script_test(pyverbs pyverbs.sh TIMEOUT 300 LABELS outside)
