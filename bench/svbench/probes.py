@@ -5,6 +5,7 @@ Times are in nanoseconds, "bandwidth" in 1e9 bytes a second and "rate" in operat
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -82,6 +83,16 @@ class Perftest:
     address: str = ""
 
     def run(self, machine: Machine) -> Figures:
+        # A listener of rdma_cm shows in no table that all three devices share, and perftest's client can overtake its
+        # server even between their two connections. So those runs give the server a head start, and are tried again.
+        if "-R" not in self.flags:
+            return self.run_once(machine, None)
+        for head_start in (2, 5):
+            with suppress(Failed):
+                return self.run_once(machine, head_start)
+        return self.run_once(machine, 10)
+
+    def run_once(self, machine: Machine, head_start: float | None) -> Figures:
         port = free_port()
         latency = self.test.endswith("_lat")
         # Latency is asked for in cycles, since microseconds come with only two decimals.
@@ -97,8 +108,7 @@ class Perftest:
         started = time.monotonic()
 
         def listening(process: Process) -> bool:
-            # A listener of rdma_cm shows in no table that all three devices share.
-            return time.monotonic() - started > 3 if "-R" in self.flags else process.listens_on(port)
+            return time.monotonic() - started > head_start if head_start else process.listens_on(port)
 
         address = self.address or hosts[0].address
         output = machine.run_pair((server, [*client, address]), listening, hosts, self.one_core)
