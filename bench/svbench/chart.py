@@ -36,7 +36,7 @@ def measure(sampler: Sampler, kind: str, metric: str, scale: float, most: int) -
     """A gnuplot data block: a line for each size, whose curves were measured back to back."""
     lines = [f"${kind} << END"]
     for size in SIZES:
-        probes = tuple(curve.probe(kind, size, min(most, 200 * MIB // size)) for curve in CURVES)
+        probes = tuple(curve.probe(kind, size, min(most, 600 * MIB // size)) for curve in CURVES)
         samples = sampler.samples(probes)
         values = (median(sample[probe][metric] for sample in samples) * scale for probe in probes)
         lines.append(" ".join(map(str, (size, *values))))
