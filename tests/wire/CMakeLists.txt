@@ -8,7 +8,7 @@ sv_script_test(wire_link link.sh)
 
 sv_program(wire_traffic SOURCES traffic.c)
 sv_script_test(wire_port port.sh)
-sv_script_test(wire_kills kills.sh)
+sv_script_test(wire_kills kills.sh TIMEOUT 300)
 sv_script_test(wire_loss_2 loss.sh ARGS 2 9000 6 500)
 sv_script_test(wire_loss_10 loss.sh ARGS 10 1500 4 200)
 sv_script_test(wire_strays strays.sh LABELS outside)
@@ -30,3 +30,4 @@ sv_test(wire_pingpong_9000_ipv4 COMMAND ${tools}/pingpong.sh two-hosts 9000 4 LA
 # The emulated guest needs a core to itself, or its peers time out.
 sv_script_test(wire_interop interop.sh TIMEOUT 900 LABELS outside interop)
 set_tests_properties(wire_interop PROPERTIES RUN_SERIAL ON)
+set_property(TEST wire_interop APPEND PROPERTY ENVIRONMENT SV_KEEP_ROOT=1)
