@@ -19,6 +19,14 @@ static void handle(struct rdma_cm_event *event)
 	OK(rdma_ack_cm_event(event));
 }
 
+static void move_to(struct rdma_event_channel *channel, struct rdma_cm_id *id)
+{
+	struct rdma_event_channel *own = id->channel;
+
+	OK(rdma_migrate_id(id, channel));
+	rdma_destroy_event_channel(own);
+}
+
 int main(int argc, char **argv)
 {
 	struct rdma_event_channel *channel = MADE(rdma_create_event_channel());
@@ -37,12 +45,12 @@ int main(int argc, char **argv)
 	if (!strcmp(argv[1], "listen")) {
 		struct rdma_cm_id *listener = bound_id(RDMA_PS_TCP, argv[2], port);
 
-		OK(rdma_migrate_id(listener, channel));
+		move_to(channel, listener);
 		OK(rdma_listen(listener, 0));
 		puts("listening");
 	}
 	for (unsigned long count = argc > 4 ? strtoul(argv[4], NULL, 10) : 0; count; count--)
-		OK(rdma_migrate_id(dial(argv[2], port), channel));
+		move_to(channel, dial(argv[2], port));
 	while (poll(waits, COUNT(waits), -1) < 0 || !waits[1].revents) {
 		if (waits[0].revents && !rdma_get_cm_event(channel, &event))
 			handle(event);
