@@ -407,6 +407,7 @@ static void *run(void *alive)
 
 	prctl(PR_SET_NAME, "softverbs");
 	ask_for_prompt_wakeups();
+	atomic_store_explicit(&sv_rt.progress.arrived, true, memory_order_relaxed);
 	pthread_mutex_lock(alive);
 	sv_lock(&sv_rt.lock);
 	while (is_wanted()) {
@@ -438,9 +439,14 @@ int sv_progress_start(void)
 	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
 	progress->yield_at = YIELD_LATER;
 	progress->lone_yield_ns = 4 * sv_system_call_ns() + 500;
+	atomic_store_explicit(&progress->arrived, false, memory_order_relaxed);
 	error = pthread_create(&progress->thread, NULL, run, &sv_rt.public->alive);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	progress->started = !error;
+	/* A thread that is starting holds a sanitizer's locks, which a fork at that moment would leave taken. */
+	for (sv_time until = sv_now() + SV_SEC;
+	     !error && !atomic_load_explicit(&progress->arrived, memory_order_relaxed) && sv_now() < until;)
+		sv_nap(10 * SV_US);
 	return error;
 }
 

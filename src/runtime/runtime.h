@@ -35,7 +35,8 @@ struct sv_progress {
 	sv_time wake_at;         /* of the thread, if it is asleep */
 	sv_time one_sided_until; /* the wire brings requests that the program will not poll for */
 	bool one_sided, started;
-	unsigned leaving; /* threads that were told to end, and are not yet joined */
+	_Atomic bool arrived; /* the thread has reached its own code */
+	unsigned leaving;     /* threads that were told to end, and are not yet joined */
 	pthread_t thread;
 	struct sv_watch alarm;
 };
