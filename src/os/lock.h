@@ -1,12 +1,13 @@
 /*
  * A spinning lock that its holder may take again: an allocator hook or a parent domain's callback can call a verb from
- * inside one. Releasing is a plain store, so a waiter yields and naps instead of sleeping on a futex.
+ * inside one. Releasing is a plain store, so a waiter yields, and then sleeps only with a timeout.
  */
 #pragma once
 
 #include "base/lock.h"
 
 sv_cold void sv_lock_wait(struct sv_lock *lock);
+sv_cold void sv_lock_hand_over(struct sv_lock *lock);
 
 static inline uintptr_t sv_thread_self(void)
 {
@@ -34,6 +35,14 @@ static sv_always_inline void sv_unlock(struct sv_lock *lock)
 		lock->depth--;
 	else
 		atomic_store_explicit(&lock->owner, 0, memory_order_release);
+}
+
+/* For a holder that may have kept the lock for long and will be back at once, which would starve a sleeper. */
+static sv_always_inline void sv_unlock_fairly(struct sv_lock *lock)
+{
+	sv_unlock(lock);
+	if (sv_unlikely(atomic_load_explicit(&lock->sleepers, memory_order_relaxed)))
+		sv_lock_hand_over(lock);
 }
 
 static inline bool sv_lock_is_mine(const struct sv_lock *lock)

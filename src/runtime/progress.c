@@ -184,7 +184,7 @@ void sv_progress_poll(void)
 		if (sv_unlikely(should_yield()))
 			yield_and_learn();
 	}
-	sv_unlock(&sv_rt.lock);
+	sv_unlock_fairly(&sv_rt.lock);
 }
 
 void sv_progress_catch_up(void)
@@ -216,7 +216,7 @@ static void spun(struct thrift *thrift, bool fruitful)
 
 static void let_others_in(void)
 {
-	sv_unlock(&sv_rt.lock);
+	sv_unlock_fairly(&sv_rt.lock);
 	for (unsigned i = 0; i < EFFORT && sv_lock_is_wanted(&sv_rt.lock); i++)
 		sv_cpu_relax();
 	if (sv_lock_is_wanted(&sv_rt.lock))

@@ -79,6 +79,7 @@ static void disable_qps(void)
 static void in_child(void)
 {
 	atomic_store_explicit(&sv_rt.lock.waiters, 0, memory_order_relaxed);
+	atomic_store_explicit(&sv_rt.lock.sleepers, 0, memory_order_relaxed);
 	if (sv_rt.running) {
 		sv_shared_replace(sv_rt.public, sizeof(*sv_rt.public));
 		place_counters(NULL);

@@ -15,7 +15,7 @@ static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struc
 		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
 	sv_engine_transmit(qp);
 	sv_progress_settle(false);
-	sv_unlock(&sv_rt.lock);
+	sv_unlock_fairly(&sv_rt.lock);
 	return error;
 }
 
