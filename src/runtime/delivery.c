@@ -69,12 +69,32 @@ static sv_noinline bool deliver_other(const struct sv_pkt *pkt, unsigned slot, u
 	return true;
 }
 
+/* Like the wire itself, this may lose the packet. Returns whether that process exists. */
+static sv_noinline bool forward(const struct sv_pkt *pkt, unsigned slot)
+{
+	struct sv_peer *peer = sv_shm_peer(&sv_rt.shm, slot);
+
+	if (peer && sv_shm_send(peer, pkt, pkt->path, SV_ANY_DEVICE) == SV_SENT)
+		sv_count(counters_of(0), SV_COUNT_WIRE_FORWARDED, 1);
+	return peer != NULL;
+}
+
+/* A request for an SRQ that is gone lands in any process. The refusal is for one that holds the target to give. */
+static sv_noinline bool passed_to_holder(const struct sv_pkt *pkt)
+{
+	unsigned holder = sv_srq_find(&sv_rt.adapter, pkt->srq) ? 0 : sv_target_holder(pkt->dest_qp);
+
+	return holder && holder != sv_rt.fabric.slot && forward(pkt, holder);
+}
+
 static sv_always_inline bool deliver_to_target(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
 {
 	struct sv_target *target = sv_target_find(pkt->dest_qp);
 
 	if (sv_unlikely(!target || !is_addressed(&target->responder, device)))
 		return deliver_other(pkt, slot, device, may_wait);
+	if (sv_unlikely(pkt->flags & SV_PKT_FROM_WIRE) && LIST_EMPTY(&target->handles) && passed_to_holder(pkt))
+		return true;
 	return sv_target_deliver(target, pkt, may_wait);
 }
 
@@ -106,16 +126,6 @@ bool sv_shm_deliver(sv_unused struct sv_shm *shm, const struct sv_pkt *pkt, unsi
 	if (sv_unlikely(sv_rt.tapped))
 		return deliver_tapped(SV_PKT_ASIDE(pkt), slot, device, may_wait);
 	return sv_deliver(pkt, slot, device, may_wait);
-}
-
-/* Like the wire itself, this may lose the packet. Returns whether that process exists. */
-static bool forward(const struct sv_pkt *pkt, unsigned slot)
-{
-	struct sv_peer *peer = sv_shm_peer(&sv_rt.shm, slot);
-
-	if (peer && sv_shm_send(peer, pkt, pkt->path, SV_ANY_DEVICE) == SV_SENT)
-		sv_count(counters_of(0), SV_COUNT_WIRE_FORWARDED, 1);
-	return peer != NULL;
 }
 
 void sv_deliver_from_wire(const struct sv_pkt *pkt)

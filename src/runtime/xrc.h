@@ -41,6 +41,8 @@ void sv_target_close(struct sv_qp *handle);
 
 /* The live target with this number, or NULL. */
 struct sv_target *sv_target_find(uint32_t qp_num);
+/* The slot of some process that has a handle to it, or 0. */
+unsigned sv_target_holder(uint32_t qp_num);
 /* As sv_deliver(). */
 bool sv_target_deliver(struct sv_target *target, const struct sv_pkt *pkt, bool may_wait);
 /* Its responder here has raised an event, which every handle in every process gets. */

@@ -50,6 +50,11 @@ static uint64_t name_of(uint32_t qp_num)
 	return sv_name(SV_NAME_XRC_TARGET, qp_num);
 }
 
+unsigned sv_target_holder(uint32_t qp_num)
+{
+	return sv_name_holder(&sv_rt.fabric, name_of(qp_num), 1);
+}
+
 static bool is_numbered_here(uint32_t qp_num)
 {
 	return sv_slot_of(qp_num) == sv_rt.fabric.slot;
@@ -132,7 +137,7 @@ static bool has_ended(struct sv_target *target, sv_time patience)
 	if (now - target->checked_at < patience)
 		return false;
 	target->checked_at = now;
-	return !sv_name_holder(&sv_rt.fabric, name_of(target->responder.ibv.qp_num), 1);
+	return !sv_target_holder(target->responder.ibv.qp_num);
 }
 
 static sv_noinline struct sv_target *find(uint32_t qp_num, sv_time patience)
@@ -145,9 +150,8 @@ static sv_noinline struct sv_target *find(uint32_t qp_num, sv_time patience)
 	if (target)
 		discard(target);
 	/* The name comes first, so that a stray packet makes no file and touches no hole. */
-	if (is_numbered_here(qp_num) || !sv_name_holder(&sv_rt.fabric, name_of(qp_num), 1) ||
-	    !(shelf = shelf_of(sv_slot_of(qp_num))) || !atomic_load(&shelf->records[sv_index_of(qp_num)].incarnation) ||
-	    !(target = allocate()))
+	if (is_numbered_here(qp_num) || !sv_target_holder(qp_num) || !(shelf = shelf_of(sv_slot_of(qp_num))) ||
+	    !atomic_load(&shelf->records[sv_index_of(qp_num)].incarnation) || !(target = allocate()))
 		return NULL;
 	shelve(target, shelf, qp_num);
 	return target;
