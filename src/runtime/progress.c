@@ -39,6 +39,7 @@ enum {
 	YIELD_RARELY = 4096,
 	FEW_PEERS = 2,
 	MOST_SPINS_SKIPPED = 64,
+	TRUSTED_ARMS = 4, /* after a wait that spinning ended: such a program comes back for its next event too */
 };
 
 static void publish_sleep(void)
@@ -114,8 +115,17 @@ static void forget_polling(void)
 	atomic_store_explicit(&sv_rt.progress.polling_at, 0, memory_order_relaxed);
 }
 
+void sv_progress_note_armed(void)
+{
+	if (sv_rt.progress.trusted_arms)
+		sv_rt.progress.trusted_arms--;
+	else
+		sv_progress_expect_sleep();
+}
+
 void sv_progress_expect_sleep(void)
 {
+	sv_rt.progress.trusted_arms = 0;
 	forget_polling();
 	if (sv_rt.progress.state == SV_THREAD_STANDING_BACK)
 		sv_progress_rouse();
@@ -145,7 +155,7 @@ static sv_noinline void yield_and_learn(void)
 }
 
 /* One look on behalf of the program. The lock may be left and retaken at the end. */
-static sv_always_inline void look(bool counts_as_polling)
+static sv_always_inline void look(void)
 {
 	struct sv_progress *progress = &sv_rt.progress;
 	unsigned work = move_packets(false);
@@ -153,7 +163,7 @@ static sv_always_inline void look(bool counts_as_polling)
 	progress->streak = work ? 0 : progress->streak + 1;
 	if (sv_unlikely(progress->streak % LATE_EVERY == LATE_EVERY - 1) && !sv_shm_receive_all(&sv_rt.shm))
 		sv_shm_hurry(&sv_rt.shm, false);
-	if (counts_as_polling && sv_unlikely((progress->effort += 1 + EFFORT_PER_PACKET * work) >= EFFORT))
+	if (sv_unlikely((progress->effort += 1 + EFFORT_PER_PACKET * work) >= EFFORT))
 		note_effort();
 	sv_progress_settle(progress->streak >= ACK_AFTER);
 }
@@ -180,7 +190,7 @@ void sv_progress_poll(void)
 		return;
 	}
 	if (sv_likely(sv_rt.active)) {
-		look(true);
+		look();
 		if (sv_unlikely(should_yield()))
 			yield_and_learn();
 	}
@@ -239,19 +249,20 @@ bool sv_progress_spin_until(bool (*ready)(void *), void *argument, bool *collect
 	until = sv_now() + EVENT_SPIN;
 	for (unsigned i = 1; !done && (i % 16 || sv_now() < until); i++) {
 		*collecting = true;
-		look(false);
+		look();
 		*collecting = false;
 		if (!(done = ready(argument)))
 			should_yield() ? yield_and_learn() : let_others_in();
 	}
 	spun(&thrift, done);
+	progress->trusted_arms = done ? TRUSTED_ARMS : 0;
 	progress->waiters--;
 	publish_sleep();
 	/* What came without a doorbell must not be left: the same fence as in going to sleep. */
 	sv_full_fence();
 	if (progress->state == SV_THREAD_ASLEEP && sv_shm_has_input(&sv_rt.shm)) {
 		*collecting = true;
-		look(false);
+		look();
 		*collecting = false;
 		if (sv_shm_has_input(&sv_rt.shm))
 			sv_progress_rouse();

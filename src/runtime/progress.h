@@ -34,6 +34,8 @@ void sv_progress_catch_up(void);
 
 /* The program may now stop polling, so the thread takes over. */
 void sv_progress_expect_sleep(void);
+/* The same for a program that has armed a CQ, unless it lately came and spun for its events. */
+void sv_progress_note_armed(void);
 
 /* Drives the links for a moment, leaving and retaking the lock, until `ready` is true. Returns whether it is. */
 bool sv_progress_spin_until(bool (*ready)(void *), void *argument, bool *collecting);

@@ -34,6 +34,7 @@ struct sv_progress {
 	sv_time lone_yield_ns;   /* a yield that takes longer has let another task run */
 	sv_time wake_at;         /* of the thread, if it is asleep */
 	sv_time one_sided_until; /* the wire brings requests that the program will not poll for */
+	uint8_t trusted_arms;
 	bool one_sided, started;
 	_Atomic bool arrived; /* the thread has reached its own code */
 	unsigned leaving;     /* threads that were told to end, and are not yet joined */

@@ -69,9 +69,9 @@ int sv_signal_fd_await(struct sv_signal_fd *signal, bool (*ready)(void *), void 
 		sv_progress_catch_up();
 		return ready(argument) ? 0 : EAGAIN;
 	}
-	sv_progress_expect_sleep();
 	if (sv_progress_spin_until(ready, argument, &signal->collecting))
 		return 0;
+	sv_progress_expect_sleep();
 	sv_progress_catch_up();
 	sv_shm_hurry(&sv_rt.shm, true);
 	while (!ready(argument)) {

@@ -135,7 +135,7 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	sv_lock(&sv_rt.lock);
 	if (cq->armed != SV_ARMED_ALL)
 		cq->armed = solicited_only ? SV_ARMED_SOLICITED : SV_ARMED_ALL;
-	sv_progress_expect_sleep();
+	sv_progress_note_armed();
 	sv_unlock(&sv_rt.lock);
 	return 0;
 }
