@@ -15,6 +15,7 @@
 #define sv_unused __attribute__((unused))
 #define sv_likely(c) __builtin_expect(!!(c), 1)
 #define sv_unlikely(c) __builtin_expect(!!(c), 0)
+#define sv_assume(c) ((c) ? (void)0 : __builtin_unreachable())
 
 #define SV_CACHE_LINE 64
 #define SV_COUNT(array) (sizeof(array) / sizeof((array)[0]))

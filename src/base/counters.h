@@ -60,5 +60,10 @@ static inline uint64_t sv_counter_read(const struct sv_counters *counters, enum 
 
 static inline void sv_count(struct sv_counters *counters, enum sv_counter which, uint64_t n)
 {
+#if defined(__x86_64__)
+	/* One instruction, where the compiler makes three of an atomic load and store. */
+	__asm__("addq %1, %0" : "+m"(*(uint64_t *)&counters->value[which]) : "er"(n) : "cc");
+#else
 	atomic_store_explicit(&counters->value[which], sv_counter_read(counters, which) + n, memory_order_relaxed);
+#endif
 }

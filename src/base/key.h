@@ -80,11 +80,15 @@ static sv_always_inline const struct sv_key_record *sv_key_find(const struct sv_
 		       : NULL;
 }
 
-static sv_always_inline enum sv_key_verdict sv_key_check(const struct sv_key_record *record,
-							 const struct sv_key_use *use, bool remote)
+static sv_always_inline bool sv_key_is_in(const struct sv_key_record *record, uint32_t key, bool remote)
 {
-	if (sv_unlikely(!record || (remote ? record->rkey : record->lkey) != use->key || !use->key))
-		return SV_KEY_UNKNOWN;
+	return record && (remote ? record->rkey : record->lkey) == key && key;
+}
+
+/* The key is in the record. */
+static sv_always_inline enum sv_key_verdict sv_key_check_use(const struct sv_key_record *record,
+							     const struct sv_key_use *use, bool remote)
+{
 	if (sv_unlikely(!(atomic_load_explicit(&record->version, memory_order_relaxed) & 1)))
 		return SV_KEY_STALE;
 	if (sv_unlikely(record->pd != use->pd))
@@ -98,6 +102,13 @@ static sv_always_inline enum sv_key_verdict sv_key_check(const struct sv_key_rec
 			use->iova - record->iova > record->length - use->length))
 		return SV_KEY_BOUNDS;
 	return SV_KEY_OK;
+}
+
+static sv_always_inline enum sv_key_verdict sv_key_check(const struct sv_key_record *record,
+							 const struct sv_key_use *use, bool remote)
+{
+	return sv_likely(sv_key_is_in(record, use->key, remote)) ? sv_key_check_use(record, use, remote)
+								 : SV_KEY_UNKNOWN;
 }
 
 static inline uint64_t sv_key_address(const struct sv_key_record *record, uint64_t iova)

@@ -1,9 +1,7 @@
 /* The settings. Each is an option of `softverbs run` and an environment variable, so that children inherit it. */
 #pragma once
 
-#include "base/compiler.h"
-
-#define SV_MAX_DEVICES 8
+#include "base/path.h"
 
 /* Strings point into what the lookup returned, and are NULL when unset or empty. */
 struct sv_settings {

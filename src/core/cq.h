@@ -93,11 +93,17 @@ static inline uint32_t sv_cq_fill(const struct sv_cq *cq)
 /* The entry to fill in and then pass on with sv_cq_produce(), or NULL if the CQ is full. */
 static sv_always_inline struct sv_cqe *sv_cq_next(struct sv_cq *cq)
 {
-	if (sv_unlikely(sv_cq_fill(cq) >= cq->depth || cq->ruined)) {
+	uint32_t at = atomic_load_explicit(&cq->produced, memory_order_relaxed);
+	struct sv_cqe *cqe;
+
+	/* As sv_cq_fill(). */
+	if (sv_unlikely(at - atomic_load_explicit(&cq->consumed, memory_order_acquire) >= cq->depth || cq->ruined)) {
 		sv_cq_overrun(cq);
 		return NULL;
 	}
-	return &cq->entries[atomic_load_explicit(&cq->produced, memory_order_relaxed) & cq->mask];
+	cqe = &cq->entries[at & cq->mask];
+	sv_assume(cqe);
+	return cqe;
 }
 
 /* `solicited` is also true for a failure. `tag` may be NULL. */
@@ -105,9 +111,9 @@ static sv_always_inline void sv_cq_produce(struct sv_cq *cq, bool solicited, con
 {
 	uint32_t at = atomic_load_explicit(&cq->produced, memory_order_relaxed);
 
-	if (cq->extras)
+	if (sv_unlikely(cq->extras != NULL))
 		sv_cq_fill_extra(cq, at, tag);
-	/* Pairs with the acquire in sv_cq_has(): whoever sees the count sees the entry and the data. */
+	/* Pairs with the acquire in sv_cq_waiting(): whoever sees the count sees the entry and the data. */
 	atomic_store_explicit(&cq->produced, at + 1, memory_order_release);
 	sv_gauge_set(&cq->record->fill.in, at + 1);
 	if (sv_unlikely(cq->armed))
@@ -119,9 +125,15 @@ static inline uint32_t sv_cq_oldest(const struct sv_cq *cq)
 	return atomic_load_explicit(&cq->consumed, memory_order_relaxed);
 }
 
+/* How many entries there are from `at` on. */
+static inline uint32_t sv_cq_waiting(const struct sv_cq *cq, uint32_t at)
+{
+	return atomic_load_explicit(&cq->produced, memory_order_acquire) - at;
+}
+
 static inline bool sv_cq_has(const struct sv_cq *cq, uint32_t at)
 {
-	return atomic_load_explicit(&cq->produced, memory_order_acquire) != at;
+	return sv_cq_waiting(cq, at) != 0;
 }
 
 /* The program has now seen this entry. */

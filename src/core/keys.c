@@ -130,3 +130,14 @@ int sv_sges_refuse_fault(struct sv_adapter *adapter, const struct ibv_sge *sge, 
 			   (uint64_t)sge->addr, sge->lkey, count > 1 ? ", or a later SGE" : "");
 	return error;
 }
+
+const struct sv_key_record *sv_key_hint(const struct sv_adapter *adapter, uint32_t key, bool remote,
+					const struct sv_key_record **hint)
+{
+	const struct sv_key_record *record = sv_key_find(adapter->records, key, remote);
+
+	if (!sv_key_is_in(record, key, remote))
+		return NULL;
+	*hint = record;
+	return record;
+}

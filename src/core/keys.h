@@ -98,6 +98,36 @@ static sv_always_inline int sv_key_resolve(struct sv_adapter *adapter, const str
 	return 0;
 }
 
+/* The record that has the key, at which it also aims the hint; or NULL. */
+sv_noinline const struct sv_key_record *sv_key_hint(const struct sv_adapter *adapter, uint32_t key, bool remote,
+						    const struct sv_key_record **hint);
+
+/*
+ * The memory behind a range, or NULL if sv_key_resolve() has more to say. `hint` is any record or NULL, and is left at
+ * the key's. It saves the search and nothing else: the record is checked in full each time.
+ */
+static sv_always_inline void *sv_key_reach(const struct sv_adapter *adapter, const struct sv_key_use *use, bool remote,
+					   const struct sv_key_record **hint)
+{
+	const struct sv_key_record *record = *hint;
+
+	if (sv_unlikely(!sv_key_is_in(record, use->key, remote)) &&
+	    !(record = sv_key_hint(adapter, use->key, remote, hint)))
+		return NULL;
+	if (sv_unlikely(sv_key_check_use(record, use, remote) != SV_KEY_OK || record->kind == SV_KEY_NULL_REGION))
+		return NULL;
+	return (void *)sv_key_address(record, use->iova);
+}
+
+/* The same for an SGE's first `length` bytes. */
+static sv_always_inline void *sv_sge_reach(const struct sv_adapter *adapter, uint32_t pd, const struct ibv_sge *sge,
+					   uint32_t length, unsigned access, const struct sv_key_record **hint)
+{
+	if (sv_unlikely(length > sge->length))
+		return NULL;
+	return sv_key_reach(adapter, &(struct sv_key_use){ sge->lkey, pd, 0, access, sge->addr, length }, false, hint);
+}
+
 /* The memory behind part of an SGE list. */
 struct sv_pieces {
 	unsigned count;

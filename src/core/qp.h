@@ -64,6 +64,7 @@ struct sv_carriage {
 	uint32_t read_psns;   /* a READ is asked for in parts of this many PSNs: a power of two */
 	uint32_t far_bytes;   /* payloads from this size on stay in place for the receiver to fetch; 0: never */
 	bool lossy;           /* packets can vanish unannounced, so the timer always runs */
+	bool express;         /* the route is local and lossless, and the host uses engine/express.h */
 	bool shortcuts;       /* offer one-sided requests to the host */
 };
 
@@ -152,6 +153,14 @@ struct sv_shortcut {
 	sv_time last_at;
 };
 
+/* See engine/express.h. Whatever else may change the QP's state, or its requester's or responder's, calls
+ * sv_qp_leave_express(). */
+struct sv_express {
+	uint8_t sends, receives; /* the QP's type once it has been found fit for that; otherwise 0 */
+	uint32_t max_length;
+	const struct sv_key_record *send_key, *receive_key, *remote_key; /* hints for sv_key_reach() */
+};
+
 struct sv_qp {
 	union {
 		struct ibv_qp ibv;
@@ -177,6 +186,7 @@ struct sv_qp {
 	bool blocks_own_multicast, flush_explained;
 	bool lost_completion; /* to a ruined CQ: the QP stops at its next turn */
 	struct sv_carriage carriage;
+	struct sv_express express;
 	struct sv_sq sq;
 	struct sv_rq rq;
 	struct sv_requester req;
@@ -232,9 +242,20 @@ static inline bool sv_qp_receives(const struct sv_qp *qp)
 	return qp->state >= IBV_QPS_RTR && qp->state <= IBV_QPS_SQE;
 }
 
+static inline void sv_qp_leave_express(struct sv_qp *qp)
+{
+	qp->express.sends = qp->express.receives = 0;
+}
+
 static inline uint32_t sv_mtu_bytes(enum ibv_mtu mtu)
 {
 	return 128U << mtu;
+}
+
+/* `bytes` is a power of two from 256 to 4096. */
+static inline enum ibv_mtu sv_mtu_of(uint32_t bytes)
+{
+	return (enum ibv_mtu)(__builtin_ctz(bytes) - 7);
 }
 
 /* One of this process's QPs, or NULL. XRC targets are the runtime's to find. */
@@ -284,6 +305,8 @@ sv_cold void sv_qp_fail(struct sv_qp *qp, enum ibv_event_type event);
 
 /* wqe.c. Posts a chain up to its first bad request; with `whole`, a bad request undoes all. */
 int sv_sq_post(struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole);
+/* Posts one request to a QP that is in RTS. */
+int sv_sq_append(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe **made);
 /* The opcodes that a type of QP takes on this adapter. */
 uint32_t sv_sq_opcodes(const struct sv_adapter *adapter, enum ibv_qp_type type);
 /* Ends the oldest request. */

@@ -123,8 +123,7 @@ static int check_ranges(struct sv_qp *qp, const struct ibv_qp_attr *attr, unsign
 	} ranges[] = {
 		{ IBV_QP_PORT, "port_num", attr->port_num, 1, 1 },
 		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, 0 },
-		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256,
-		  (uint32_t)__builtin_ctz(limits->max_mtu) - 7 },
+		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, sv_mtu_of(limits->max_mtu) },
 		{ IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, 0xffffff },
 		{ IBV_QP_TIMEOUT, "timeout", attr->timeout, 0, 31 },
 		{ IBV_QP_RETRY_CNT, "retry_cnt", attr->retry_cnt, 0, 7 },

@@ -44,6 +44,7 @@ void sv_qp_publish(struct sv_qp *qp)
 	struct sv_qp_record *record = qp->record;
 	bool shortcut_type = qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_UC;
 
+	sv_qp_leave_express(qp);
 	sv_record_withdraw(&record->version);
 	if (record->state >= IBV_QPS_RTR)
 		qp->adapter->host->revoke(qp->adapter, 0, qp->ibv.qp_num);
@@ -74,14 +75,19 @@ void sv_qp_publish(struct sv_qp *qp)
 	sv_record_publish(&record->version);
 }
 
+/* A post that is flushed may have a refusal in `why`, which it has yet to explain. */
 static void explain_flush(struct sv_qp *qp, uint64_t wr_id)
 {
+	struct sv_why earlier;
+
 	if (!qp->cause || qp->flush_explained)
 		return;
 	qp->flush_explained = true;
+	earlier = qp->adapter->why;
 	sv_refuse(&qp->adapter->why, SV_FLUSHED, "the first error was %s", qp->cause);
 	sv_explain(qp->adapter, "%s: wr_id %" PRIu64 " and all after it end with IBV_WC_WR_FLUSH_ERR",
 		   sv_qp_name(qp).text, wr_id);
+	qp->adapter->why = earlier;
 }
 
 static void flush_sends(struct sv_qp *qp, bool silently)

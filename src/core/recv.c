@@ -14,6 +14,31 @@ static sv_cold void limit_reached(struct sv_srq *srq)
 	srq->adapter->host->async_event(sv_context_of(srq->ibv.context), &event);
 }
 
+static sv_always_inline uint32_t pd_of(const struct sv_qp *qp, const struct sv_srq *srq)
+{
+	return srq ? srq->ibv.pd->handle : qp->pd;
+}
+
+static sv_always_inline struct sv_cq *cq_of(const struct sv_qp *qp, const struct sv_srq *srq)
+{
+	return srq && srq->cq ? srq->cq : qp->recv_cq;
+}
+
+static sv_always_inline struct sv_rq *queue_of(struct sv_qp *qp, struct sv_srq *srq)
+{
+	return srq ? &srq->rq : &qp->rq;
+}
+
+/* The queue is not empty. */
+static sv_always_inline const struct sv_rqe *take(struct sv_qp *qp, struct sv_srq *srq)
+{
+	const struct sv_rqe *rqe = sv_rq_take(queue_of(qp, srq));
+
+	if (srq && sv_unlikely(sv_rq_fill(&srq->rq) < srq->limit))
+		limit_reached(srq);
+	return rqe;
+}
+
 static sv_always_inline void hold(struct sv_qp *qp, struct sv_srq *srq, uint64_t wr_id, uint32_t length,
 				  const struct ibv_sge *sge, uint32_t count)
 {
@@ -22,8 +47,8 @@ static sv_always_inline void hold(struct sv_qp *qp, struct sv_srq *srq, uint64_t
 	recv->use = SV_RECV_PLAIN;
 	recv->skip = 0;
 	recv->srq = srq;
-	recv->pd = srq ? srq->ibv.pd->handle : qp->pd;
-	recv->cq = srq && srq->cq ? srq->cq : qp->recv_cq;
+	recv->pd = pd_of(qp, srq);
+	recv->cq = cq_of(qp, srq);
 	recv->wr_id = wr_id;
 	recv->length = length;
 	recv->sge_count = count;
@@ -34,15 +59,12 @@ static sv_always_inline void hold(struct sv_qp *qp, struct sv_srq *srq, uint64_t
 
 bool sv_recv_begin(struct sv_qp *qp, struct sv_srq *srq)
 {
-	struct sv_rq *rq = srq ? &srq->rq : &qp->rq;
 	const struct sv_rqe *rqe;
 
-	if (sv_unlikely(!sv_rq_fill(rq)))
+	if (sv_unlikely(!sv_rq_fill(queue_of(qp, srq))))
 		return false;
-	rqe = sv_rq_take(rq);
+	rqe = take(qp, srq);
 	hold(qp, srq, rqe->wr_id, rqe->length, rqe->sge, rqe->sge_count);
-	if (srq && sv_unlikely(sv_rq_fill(rq) < srq->limit))
-		limit_reached(srq);
 	return true;
 }
 
@@ -89,6 +111,25 @@ static bool begin_untagged(struct sv_qp *qp, enum sv_recv_use use)
 	return true;
 }
 
+static struct ibv_wc_tm_info info_of(const struct ibv_tmh *tmh)
+{
+	return (struct ibv_wc_tm_info){ be64toh(tmh->tag), be32toh(tmh->app_ctx) };
+}
+
+static sv_noinline void hold_match(struct sv_qp *qp, struct sv_tag *tag, const struct ibv_tmh *tmh)
+{
+	struct sv_recv *recv = &qp->resp.recv;
+
+	hold(qp, qp->srq, tag->wr_id, tag->length, tag->sge, tag->sge_count);
+	recv->tag = tag;
+	recv->tag_info = info_of(tmh);
+	recv->match_reported = false;
+	if (tmh->opcode == IBV_TMH_EAGER) {
+		recv->use = SV_RECV_EAGER;
+		recv->skip = sizeof(*tmh);
+	}
+}
+
 sv_noinline sv_flatten bool sv_recv_begin_tagged(struct sv_qp *qp, const struct sv_message_front *front)
 {
 	const struct ibv_tmh *tmh = &front->headers.tmh;
@@ -101,13 +142,8 @@ sv_noinline sv_flatten bool sv_recv_begin_tagged(struct sv_qp *qp, const struct 
 	tag = sv_tags_match(qp->srq->tags, be64toh(tmh->tag));
 	if (!tag)
 		return begin_untagged(qp, SV_RECV_UNEXPECTED);
-	hold(qp, qp->srq, tag->wr_id, tag->length, tag->sge, tag->sge_count);
-	recv->tag = tag;
-	recv->tag_info = (struct ibv_wc_tm_info){ be64toh(tmh->tag), be32toh(tmh->app_ctx) };
-	recv->match_reported = false;
+	hold_match(qp, tag, tmh);
 	if (eager) {
-		recv->use = SV_RECV_EAGER;
-		recv->skip = sizeof(*tmh);
 		if (!front->whole)
 			report_match(qp);
 		return true;
@@ -214,6 +250,69 @@ void sv_recv_complete(struct sv_qp *qp, const struct sv_arrival *arrival)
 		produce(qp, recv->cq, recv->wr_id, IBV_WC_SUCCESS, arrival, NULL);
 	else
 		complete_tagged(qp, use, *arrival);
+}
+
+static sv_always_inline bool store_whole(struct sv_qp *qp, uint32_t pd, const struct ibv_sge *sge, uint32_t sge_count,
+					 const uint8_t *data, uint32_t length)
+{
+	void *to;
+
+	return sv_unlikely(!length) ||
+	       (sge_count &&
+		(to = sv_sge_reach(qp->adapter, pd, sge, length, IBV_ACCESS_LOCAL_WRITE, &qp->express.receive_key)) &&
+		sv_copy(to, data, length));
+}
+
+static sv_noinline sv_flatten bool take_whole_tagged(struct sv_qp *qp, const uint8_t *data, struct sv_arrival arrival)
+{
+	struct sv_srq *srq = qp->srq;
+	struct ibv_wc_tm_info info;
+	struct ibv_tmh tmh;
+	struct sv_tag *tag;
+
+	if (arrival.length < sizeof(tmh))
+		return false;
+	memcpy(&tmh, data, sizeof(tmh));
+	if (tmh.opcode != IBV_TMH_EAGER || !(tag = sv_tags_match(srq->tags, be64toh(tmh.tag))))
+		return false;
+	arrival.length -= sizeof(tmh);
+	if (sv_unlikely(
+		    !store_whole(qp, pd_of(qp, srq), tag->sge, tag->sge_count, data + sizeof(tmh), arrival.length))) {
+		hold_match(qp, tag, &tmh);
+		return false;
+	}
+	arrival.opcode = IBV_WC_TM_RECV;
+	arrival.wc_flags |= MATCH_AND_DATA;
+	info = info_of(&tmh);
+	produce(qp, srq->cq, tag->wr_id, IBV_WC_SUCCESS, &arrival, &info);
+	sv_tags_release(srq->tags, tag);
+	return true;
+}
+
+void sv_recv_notice(struct sv_qp *qp, struct sv_srq *srq, const struct sv_arrival *arrival)
+{
+	produce(qp, cq_of(qp, srq), take(qp, srq)->wr_id, IBV_WC_SUCCESS, arrival, NULL);
+}
+
+static sv_always_inline bool take_whole(struct sv_qp *qp, struct sv_srq *srq, const uint8_t *data,
+					const struct sv_arrival *arrival)
+{
+	const struct sv_rq *rq = queue_of(qp, srq);
+	const struct sv_rqe *rqe = sv_rq_at(rq, rq->taken);
+
+	if (sv_unlikely(!sv_rq_fill(rq) ||
+			!store_whole(qp, pd_of(qp, srq), rqe->sge, rqe->sge_count, data, arrival->length)))
+		return false;
+	take(qp, srq);
+	produce(qp, cq_of(qp, srq), rqe->wr_id, IBV_WC_SUCCESS, arrival, NULL);
+	return true;
+}
+
+bool sv_recv_whole(struct sv_qp *qp, struct sv_srq *srq, const uint8_t *data, const struct sv_arrival *arrival)
+{
+	if (sv_likely(!srq))
+		return take_whole(qp, NULL, data, arrival);
+	return srq->tags ? take_whole_tagged(qp, data, *arrival) : take_whole(qp, srq, data, arrival);
 }
 
 void sv_recv_abort(struct sv_qp *qp, enum ibv_wc_status status)

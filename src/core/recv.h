@@ -32,6 +32,15 @@ bool sv_recv_begin_tagged(struct sv_qp *qp, const struct sv_message_front *front
 int sv_recv_place(struct sv_qp *qp, uint32_t offset, uint32_t length, uint32_t *skip, struct sv_pieces *pieces);
 
 void sv_recv_complete(struct sv_qp *qp, const struct sv_arrival *arrival);
+
+/*
+ * All of the above at once, for a SEND that is whole in `data` and fits its buffer's first SGE. On false the caller
+ * goes step by step. A tagged buffer may be in hand by then.
+ */
+bool sv_recv_whole(struct sv_qp *qp, struct sv_srq *srq, const uint8_t *data, const struct sv_arrival *arrival);
+/* Completes the next untagged buffer, which the caller knows to exist, and stores nothing in it. */
+void sv_recv_notice(struct sv_qp *qp, struct sv_srq *srq, const struct sv_arrival *arrival);
+
 /* Ends the message in progress, if there is one, with a failure. */
 void sv_recv_abort(struct sv_qp *qp, enum ibv_wc_status status);
 /* Ends it because the QP is being reset or destroyed: only a buffer from an SRQ completes. */

@@ -31,7 +31,6 @@ int sv_rq_post(struct sv_adapter *adapter, struct sv_rq *rq, struct ibv_recv_wr 
 {
 	for (; wr; wr = wr->next) {
 		uint32_t count = (uint32_t)wr->num_sge;
-		uint64_t length = 0;
 		struct sv_rqe *rqe;
 
 		if (sv_unlikely(count > rq->max_sge || sv_rq_fill(rq) >= rq->depth)) {
@@ -39,13 +38,9 @@ int sv_rq_post(struct sv_adapter *adapter, struct sv_rq *rq, struct ibv_recv_wr 
 			return refuse_receive(adapter, rq, wr);
 		}
 		rqe = sv_rq_at(rq, rq->posted++);
-		for (uint32_t i = 0; i < count; i++) {
-			rqe->sge[i] = wr->sg_list[i];
-			length += wr->sg_list[i].length;
-		}
 		rqe->wr_id = wr->wr_id;
 		rqe->sge_count = count;
-		rqe->length = (uint32_t)sv_min(length, UINT32_MAX);
+		rqe->length = sv_sges_copy(rqe->sge, wr->sg_list, count);
 		sv_gauge_set(&rq->gauge->in, rq->posted);
 	}
 	return 0;

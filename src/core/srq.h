@@ -31,6 +31,22 @@ struct sv_srq {
 	struct sv_object object;
 };
 
+/* Keeps a program's list. Returns its length, saturated. */
+static sv_always_inline uint32_t sv_sges_copy(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
+{
+	uint64_t length = 0;
+
+	if (sv_likely(count == 1)) {
+		*to = *from;
+		return from->length;
+	}
+	for (uint32_t i = 0; i < count; i++) {
+		to[i] = from[i];
+		length += from[i].length;
+	}
+	return (uint32_t)sv_min(length, UINT32_MAX);
+}
+
 static inline struct sv_srq *sv_srq_of(struct ibv_srq *srq)
 {
 	return (struct sv_srq *)srq;
@@ -49,8 +65,10 @@ static inline uint32_t sv_rq_fill(const struct sv_rq *rq)
 /* Removes the oldest entry, which stays readable until the next post. */
 static inline const struct sv_rqe *sv_rq_take(struct sv_rq *rq)
 {
-	sv_gauge_set(&rq->gauge->out, rq->taken + 1);
-	return sv_rq_at(rq, rq->taken++);
+	uint32_t at = rq->taken++;
+
+	sv_gauge_set(&rq->gauge->out, at + 1);
+	return sv_rq_at(rq, at);
 }
 
 int sv_rq_create(struct sv_adapter *adapter, struct sv_rq *rq, struct ibv_pd *pd, uint32_t depth, uint32_t max_sge,

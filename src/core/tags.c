@@ -196,7 +196,6 @@ bool sv_tags_far_behind(const struct sv_tags *tags)
 static int add(struct sv_srq *srq, struct ibv_ops_wr *wr)
 {
 	uint32_t count = (uint32_t)wr->tm.add.num_sge;
-	uint64_t length = 0;
 	struct sv_tag *entry;
 
 	if (sv_unlikely(count > srq->adapter->limits.max_tag_sge))
@@ -208,12 +207,8 @@ static int add(struct sv_srq *srq, struct ibv_ops_wr *wr)
 		return sv_refuse(&srq->adapter->why, SV_EXHAUSTED,
 				 "wr_id %" PRIu64 " does not fit: the list is full; tm_cap.max_num_tags is %u",
 				 wr->wr_id, srq->tags->capacity);
-	for (uint32_t i = 0; i < count; i++) {
-		entry->sge[i] = wr->tm.add.sg_list[i];
-		length += entry->sge[i].length;
-	}
 	entry->sge_count = (uint8_t)count;
-	entry->length = (uint32_t)sv_min(length, UINT32_MAX);
+	entry->length = sv_sges_copy(entry->sge, wr->tm.add.sg_list, count);
 	entry->wr_id = wr->tm.add.recv_wr_id;
 	entry->tag = wr->tm.add.tag;
 	entry->mask = wr->tm.add.mask;

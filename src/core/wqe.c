@@ -100,22 +100,20 @@ static sv_cold int refuse_inline(struct sv_qp *qp, const struct ibv_send_wr *wr)
 static sv_always_inline int take_data(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe *wqe)
 {
 	const struct ibv_sge *sge = wr->sg_list;
-	uint32_t count = (uint32_t)wr->num_sge;
-	uint64_t length = 0;
+	uint32_t count = (uint32_t)wr->num_sge, length = 0;
 
 	if ((wr->send_flags & IBV_SEND_INLINE) && (MAY_BE_INLINE & BIT(wr->opcode))) {
 		for (uint32_t i = 0; i < count; length += sge[i++].length)
-			if (sv_unlikely(length + sge[i].length > qp->attr.cap.max_inline_data ||
+			if (sv_unlikely((uint64_t)length + sge[i].length > qp->attr.cap.max_inline_data ||
 					!sv_copy((char *)wqe->sge + length, (void *)sge[i].addr, sge[i].length)))
 				return refuse_inline(qp, wr);
 		wqe->flags |= IBV_SEND_INLINE;
 		count = 0;
 	} else {
-		for (uint32_t i = 0; i < count; length += sge[i++].length)
-			wqe->sge[i] = sge[i];
+		length = sv_sges_copy(wqe->sge, sge, count);
 	}
 	wqe->sge_count = (uint8_t)count;
-	wqe->length = (uint32_t)sv_min(length, UINT32_MAX);
+	wqe->length = length;
 	/* Hardware takes a request of a bad length, and fails it in its turn. */
 	if (sv_unlikely(length > qp->adapter->limits.max_msg_sz))
 		wqe->flags |= SV_WQE_LOCAL;
@@ -177,8 +175,9 @@ static int take_rare(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_w
 	return 0;
 }
 
-static sv_always_inline int take(struct sv_qp *qp, const struct ibv_send_wr *wr)
+int sv_sq_append(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe **made)
 {
+	bool datagram = qp->ibv.qp_type == IBV_QPT_UD;
 	struct sv_sq *sq = &qp->sq;
 	unsigned opcode = wr->opcode;
 	struct sv_wqe *wqe;
@@ -189,7 +188,7 @@ static sv_always_inline int take(struct sv_qp *qp, const struct ibv_send_wr *wr)
 			sq->program_posted - atomic_load_explicit(&sq->program_freed, memory_order_relaxed) >=
 				qp->attr.cap.max_send_wr))
 		return refuse_request(qp, wr);
-	wqe = sv_sq_at(sq, sq->posted);
+	*made = wqe = sv_sq_at(sq, sq->posted);
 	wqe->wr_id = wr->wr_id;
 	wqe->remote_addr = wr->wr.rdma.remote_addr;
 	wqe->rkey = wr->wr.rdma.rkey;
@@ -200,57 +199,56 @@ static sv_always_inline int take(struct sv_qp *qp, const struct ibv_send_wr *wr)
 	wqe->flags = (uint8_t)((wr->send_flags & PROGRAM_FLAGS) | qp->always_flags | opcodes[opcode].flags);
 	wqe->injected = 0;
 	error = take_data(qp, wr, wqe);
-	if (qp->ibv.qp_type == IBV_QPT_UD && !error)
+	if (datagram && !error)
 		error = take_datagram(qp, wr, wqe);
 	else if (opcode > IBV_WR_RDMA_READ && opcode != IBV_WR_SEND_WITH_INV && !error)
 		error = take_rare(qp, wr, wqe);
 	if (sv_unlikely(error))
 		return error;
-	sq->posted++;
 	sq->program_posted++;
+	sv_gauge_set(&qp->record->sends.in, ++sq->posted);
 	return 0;
 }
 
-int sv_sq_post(struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole)
+sv_flatten int sv_sq_post(struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole)
 {
 	struct sv_sq *sq = &qp->sq;
 	uint32_t before = sq->posted;
+	struct sv_wqe *wqe;
 	int error = 0;
 
-	while (wr && !(error = take(qp, wr)))
+	while (wr && !(error = sv_sq_append(qp, wr, &wqe)))
 		wr = wr->next;
 	if (sv_unlikely(error)) {
 		*bad = wr;
 		if (whole) {
 			sq->program_posted -= sq->posted - before;
 			sq->posted = before;
+			sv_gauge_set(&qp->record->sends.in, before);
 		}
 		if (sq->posted == before)
 			return error;
 	}
-	sv_gauge_set(&qp->record->sends.in, sq->posted);
-	if (sv_unlikely(qp->state >= IBV_QPS_SQE)) {
-		struct sv_why refusal = qp->adapter->why;
-
+	if (sv_unlikely(qp->state >= IBV_QPS_SQE))
 		sv_qp_flush(qp);
-		qp->adapter->why = refusal;
-	}
 	return error;
 }
 
 void sv_sq_complete(struct sv_qp *qp, enum ibv_wc_status status)
 {
-	const struct sv_wqe *wqe = sv_sq_at(&qp->sq, qp->sq.done++);
+	uint32_t done = qp->sq.done++;
+	const struct sv_wqe *wqe = sv_sq_at(&qp->sq, done);
+	struct sv_cq *cq = qp->send_cq;
 	struct sv_cqe *cqe;
 
-	sv_gauge_set(&qp->record->sends.out, qp->sq.done);
+	sv_gauge_set(&qp->record->sends.out, done + 1);
 	if (!(wqe->flags & (IBV_SEND_SIGNALED | SV_WQE_DEVICE)) && !status)
 		return;
 	if (sv_unlikely(wqe->flags & SV_WQE_DEVICE)) {
 		sv_rendezvous_step(qp, wqe, status);
 		return;
 	}
-	cqe = sv_qp_next_cqe(qp, qp->send_cq);
+	cqe = sv_qp_next_cqe(qp, cq);
 	if (sv_unlikely(!cqe))
 		return;
 	*cqe = (struct sv_cqe){
@@ -262,7 +260,7 @@ void sv_sq_complete(struct sv_qp *qp, enum ibv_wc_status status)
 		.release = &qp->sq.program_freed,
 		.release_to = wqe->ordinal,
 	};
-	sv_cq_produce(qp->send_cq, status != IBV_WC_SUCCESS, NULL);
+	sv_cq_produce(cq, status != IBV_WC_SUCCESS, NULL);
 }
 
 static sv_cold int refuse_receive(struct sv_qp *qp, const struct ibv_recv_wr *wr)
@@ -286,11 +284,7 @@ int sv_qp_post_recv(struct sv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr
 		return refuse_receive(qp, wr);
 	}
 	error = sv_rq_post(qp->adapter, &qp->rq, wr, bad);
-	if (sv_unlikely(qp->state == IBV_QPS_ERR)) {
-		struct sv_why refusal = qp->adapter->why;
-
+	if (sv_unlikely(qp->state == IBV_QPS_ERR))
 		sv_qp_flush(qp);
-		qp->adapter->why = refusal;
-	}
 	return error;
 }

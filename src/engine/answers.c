@@ -103,12 +103,13 @@ static sv_noinline enum sv_turn send_answer(struct sv_qp *qp)
 	return answer->length ? SV_TURN_MORE : next_answer(&qp->resp);
 }
 
-static sv_always_inline enum sv_turn send_ack(struct sv_qp *qp, uint8_t transport, bool nak)
+static enum sv_turn send_ack(struct sv_qp *qp)
 {
 	struct sv_responder *resp = &qp->resp;
+	bool nak = resp->syndrome != SV_ACK_NO_CREDITS;
 	struct sv_pkt pkt;
 
-	sv_pkt_begin(&pkt, qp, transport | SV_ACK, nak ? resp->nak_psn : sv_psn_add(resp->psn, SV_PSN_MASK));
+	sv_pkt_begin(&pkt, qp, sv_transport_of(qp) | SV_ACK, nak ? resp->nak_psn : sv_psn_add(resp->psn, SV_PSN_MASK));
 	pkt.msn = resp->msn;
 	if (nak) {
 		pkt.syndrome = resp->syndrome;
@@ -121,16 +122,7 @@ static sv_always_inline enum sv_turn send_ack(struct sv_qp *qp, uint8_t transpor
 	return SV_TURN_MORE;
 }
 
-static sv_cold enum sv_turn send_nak(struct sv_qp *qp)
-{
-	return send_ack(qp, sv_transport_of(qp), true);
-}
-
 enum sv_turn sv_answer_step(struct sv_qp *qp)
 {
-	if (qp->resp.answer_count)
-		return send_answer(qp);
-	if (sv_unlikely(qp->resp.syndrome != SV_ACK_NO_CREDITS))
-		return send_nak(qp);
-	return qp->ibv.qp_type == IBV_QPT_RC ? send_ack(qp, SV_RC, false) : send_ack(qp, SV_XRC, false);
+	return qp->resp.answer_count ? send_answer(qp) : send_ack(qp);
 }

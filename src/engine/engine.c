@@ -57,15 +57,17 @@ static sv_noinline sv_flatten bool send_requests(struct sv_qp *qp)
 
 static sv_always_inline bool transmit(struct sv_qp *qp)
 {
-	bool sent = owes_answer(qp) && send_answers(qp);
+	bool sent;
 
+	sv_qp_leave_express(qp);
+	sent = owes_answer(qp) && send_answers(qp);
 	sent |= has_request(qp) && send_requests(qp);
 	if (sv_unlikely(qp->req.draining))
 		check_drained(qp);
 	return sent;
 }
 
-void sv_engine_transmit(struct sv_qp *qp)
+sv_noinline void sv_engine_transmit(struct sv_qp *qp)
 {
 	transmit(qp);
 }
@@ -121,57 +123,25 @@ static sv_cold void turn_away(struct sv_qp *qp, const struct sv_pkt *pkt, uint32
 	qp->adapter->host->dropped(qp, pkt);
 }
 
-static sv_always_inline void admit(struct sv_qp *qp, const struct sv_pkt *pkt, uint8_t opcode)
+sv_noinline sv_flatten void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt)
 {
-	uint32_t traits = sv_traits[opcode];
+	uint32_t traits = sv_traits[pkt->opcode];
 	uint32_t roles = (qp->ibv.qp_type == IBV_QPT_XRC_SEND ? 0 : SV_IS_REQUEST) |
 			 (qp->ibv.qp_type == IBV_QPT_XRC_RECV ? 0 : SV_IS_RESPONSE);
-	bool suits = (opcode & SV_TRANSPORT_MASK) == SV_RC
-			     ? qp->ibv.qp_type == IBV_QPT_RC && traits
-			     : (opcode & SV_TRANSPORT_MASK) == sv_transport_of(qp) && (traits & roles);
+	bool suits = (pkt->opcode & SV_TRANSPORT_MASK) == sv_transport_of(qp) && (traits & roles);
 
+	sv_qp_leave_express(qp);
 	if (sv_unlikely(!suits || !sv_qp_receives(qp) || (!(traits & SV_HAS_DETH) && !is_from_peer(qp, pkt, traits)))) {
 		turn_away(qp, pkt, traits, suits);
 		return;
 	}
-	sv_count(qp->device->counters, SV_COUNT_RX_PACKETS, 1);
-	sv_count(qp->device->counters, SV_COUNT_RX_BYTES, traits & (SV_IS_REQUEST | SV_IS_READ) ? pkt->length : 0);
+	sv_count_received(qp, traits & (SV_IS_REQUEST | SV_IS_READ) ? pkt->length : 0);
 	if (traits & SV_IS_RESPONSE)
 		sv_completer_input(qp, pkt, traits);
 	else if (traits & SV_HAS_DETH)
 		sv_datagram_input(qp, pkt, traits);
 	else
 		sv_responder_input(qp, pkt, traits);
-}
-
-#define INPUT(name, opcode)                                                                                            \
-	static sv_noinline sv_flatten void name(struct sv_qp *qp, const struct sv_pkt *pkt)                            \
-	{                                                                                                              \
-		admit(qp, pkt, opcode);                                                                                \
-	}
-
-/* The commonest packets get the same body with a constant opcode. */
-INPUT(input_send, SV_RC | SV_SEND_ONLY)
-INPUT(input_write, SV_RC | SV_WRITE_ONLY)
-INPUT(input_ack, SV_RC | SV_ACK)
-INPUT(input_xrc_send, SV_XRC | SV_SEND_ONLY)
-INPUT(input_xrc_ack, SV_XRC | SV_ACK)
-INPUT(input_any, pkt->opcode)
-
-void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt)
-{
-	if (pkt->opcode == (SV_RC | SV_SEND_ONLY))
-		input_send(qp, pkt);
-	else if (pkt->opcode == (SV_RC | SV_ACK))
-		input_ack(qp, pkt);
-	else if (pkt->opcode == (SV_RC | SV_WRITE_ONLY))
-		input_write(qp, pkt);
-	else if (pkt->opcode == (SV_XRC | SV_SEND_ONLY))
-		input_xrc_send(qp, pkt);
-	else if (pkt->opcode == (SV_XRC | SV_ACK))
-		input_xrc_ack(qp, pkt);
-	else
-		input_any(qp, pkt);
 }
 
 bool sv_engine_is_swamped(const struct sv_qp *qp, const struct sv_pkt *pkt)

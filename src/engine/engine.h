@@ -23,11 +23,5 @@ bool sv_engine_is_swamped(const struct sv_qp *qp, const struct sv_pkt *pkt);
 /* On a lossless route: something in flight is lost, for this reason. Starts the retry timer. */
 sv_cold void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length);
 
-/*
- * Calls the host's `send`. The engine's own definition is weak: a program with only one host defines this as that
- * host's, and the linker can then inline the link into the engine.
- */
-enum sv_sent sv_engine_emit(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt);
-
 /* Gives one turn to each QP in the ready list. Returns whether any of them sent something. */
 bool sv_engine_run_ready(struct sv_adapter *adapter);

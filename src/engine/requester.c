@@ -9,11 +9,6 @@
 enum {
 	MAX_FAR_BYTES = 4 << 20
 };
-enum {
-	BRIEF_BYTES = 256
-};
-
-static const uint8_t zeros[BRIEF_BYTES];
 
 static bool is_idle(const struct sv_qp *qp)
 {
@@ -116,36 +111,6 @@ static sv_always_inline int load_payload(struct sv_qp *qp, const struct sv_wqe *
 	return error;
 }
 
-static sv_always_inline int load_brief(struct sv_qp *qp, const struct sv_wqe *wqe, struct sv_pkt *pkt)
-{
-	struct iovec piece = { (void *)wqe->sge, wqe->length };
-	int error = 0;
-
-	if (wqe->sge_count)
-		error = sv_key_resolve(
-			qp->adapter,
-			&(struct sv_key_use){ wqe->sge->lkey, qp->pd, 0, 0, wqe->sge->addr, piece.iov_len }, false,
-			&piece);
-	pkt->length = (uint32_t)piece.iov_len;
-	pkt->data = sv_likely(piece.iov_base != SV_NOWHERE) ? piece.iov_base : zeros;
-	return error;
-}
-
-static sv_always_inline unsigned operation_of(unsigned opcode, bool first, bool last)
-{
-	/* clang-format off */
-	static const uint8_t operations[][2][2] = { /* by opcode, first, last */
-		[IBV_WR_RDMA_WRITE]          = { { SV_WRITE_MIDDLE, SV_WRITE_LAST },     { SV_WRITE_FIRST, SV_WRITE_ONLY } },
-		[IBV_WR_RDMA_WRITE_WITH_IMM] = { { SV_WRITE_MIDDLE, SV_WRITE_LAST_IMM }, { SV_WRITE_FIRST, SV_WRITE_ONLY_IMM } },
-		[IBV_WR_SEND]                = { { SV_SEND_MIDDLE, SV_SEND_LAST },       { SV_SEND_FIRST, SV_SEND_ONLY } },
-		[IBV_WR_SEND_WITH_IMM]       = { { SV_SEND_MIDDLE, SV_SEND_LAST_IMM },   { SV_SEND_FIRST, SV_SEND_ONLY_IMM } },
-		[IBV_WR_SEND_WITH_INV]       = { { SV_SEND_MIDDLE, SV_SEND_LAST_INV },   { SV_SEND_FIRST, SV_SEND_ONLY_INV } },
-	};
-	/* clang-format on */
-
-	return operations[opcode][first][last];
-}
-
 /* Builds a READ, an atomic or a FLUSH, and says how many PSNs its response takes. */
 static sv_noinline int build_question(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t done_psns,
 				      struct sv_pkt *pkt, struct sv_pieces *pieces, uint32_t *psns)
@@ -212,26 +177,19 @@ static sv_always_inline void note_sent(struct sv_qp *qp, const struct sv_pkt *pk
 		sv_engine_loss(qp, qp->adapter->why.text, strlen(qp->adapter->why.text));
 }
 
-/* With `brief`, the request is a SEND or WRITE of at most BRIEF_BYTES in at most one SGE: one packet at any MTU. */
-static sv_always_inline enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe, uint8_t transport,
-						 unsigned opcode, bool brief)
+static enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe)
 {
 	struct sv_requester *req = &qp->req;
-	uint32_t done_psns = brief ? 0 : sv_psn_span(wqe->first_psn, req->psn), psns;
+	uint32_t done_psns = sv_psn_span(wqe->first_psn, req->psn), psns;
 	const struct sv_route *route = &qp->route;
-	bool reliable = transport == SV_RC || transport == SV_XRC, answered = !brief && (wqe->flags & SV_WQE_ANSWERED),
-	     last;
+	uint8_t transport = sv_transport_of(qp);
+	bool reliable = sv_qp_is_reliable(qp), answered = wqe->flags & SV_WQE_ANSWERED, last;
 	struct sv_pieces pieces;
 	struct sv_pkt pkt;
 	enum sv_sent sent;
 	int error;
 
-	sv_pkt_begin(&pkt, qp, transport, req->psn);
-	pkt.imm = wqe->imm;
-	pkt.srq = wqe->srq;
-	pkt.rkey = wqe->rkey;
-	pkt.va = wqe->remote_addr;
-	pkt.dma_length = wqe->length;
+	sv_request_begin(&pkt, qp, wqe, transport);
 	if (answered) {
 		if (req->unanswered >= sv_max(qp->attr.max_rd_atomic, 1))
 			return SV_TURN_WAIT;
@@ -239,17 +197,14 @@ static sv_always_inline enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe
 		last = done_psns + psns == wqe->psns;
 		pkt.flags |= SV_PKT_ACK_REQUEST;
 	} else {
-		error = brief ? load_brief(qp, wqe, &pkt)
-			      : load_payload(qp, wqe, done_psns << qp->mtu_shift, &pkt, &pieces);
-		psns = brief ? 1 : sv_psns_for(qp, pkt.length);
-		last = brief || done_psns + psns == wqe->psns;
-		pkt.opcode = transport | (uint8_t)operation_of(opcode, !done_psns, last);
-		pkt.flags = (brief ? 0 : pkt.flags) |
-			    (last && (wqe->flags & IBV_SEND_SOLICITED) && opcode != IBV_WR_RDMA_WRITE ? SV_PKT_SOLICITED
-												      : 0) |
-			    (reliable && (last || sv_psn_span(req->asked_at, req->psn) + psns >= req->window / 4)
-				     ? SV_PKT_ACK_REQUEST
-				     : 0);
+		error = load_payload(qp, wqe, done_psns << qp->mtu_shift, &pkt, &pieces);
+		psns = sv_psns_for(qp, pkt.length);
+		last = done_psns + psns == wqe->psns;
+		pkt.opcode |= sv_operation_of(wqe->opcode, !done_psns, last);
+		if (last && sv_wqe_solicits(wqe, wqe->opcode))
+			pkt.flags |= SV_PKT_SOLICITED;
+		if (reliable && (last || sv_psn_span(req->asked_at, req->psn) + psns >= req->window / 4))
+			pkt.flags |= SV_PKT_ACK_REQUEST;
 	}
 	if (sv_unlikely(error))
 		return fail_for_reason(qp);
@@ -272,25 +227,6 @@ static sv_always_inline enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe
 			sv_sq_complete(qp, IBV_WC_SUCCESS);
 	}
 	return SV_TURN_MORE;
-}
-
-static sv_noinline sv_flatten enum sv_turn send_any(struct sv_qp *qp, struct sv_wqe *wqe)
-{
-	return send_packet(qp, wqe, sv_transport_of(qp), wqe->opcode, false);
-}
-
-/* The commonest requests get the same body with constants, which the link's tests of the opcode then fold into. */
-static sv_always_inline enum sv_turn send_next(struct sv_qp *qp, struct sv_wqe *wqe)
-{
-	if (wqe->length - 1 < BRIEF_BYTES && wqe->sge_count <= 1) {
-		if (qp->ibv.qp_type == IBV_QPT_RC && wqe->opcode == IBV_WR_SEND)
-			return send_packet(qp, wqe, SV_RC, IBV_WR_SEND, true);
-		if (qp->ibv.qp_type == IBV_QPT_RC && wqe->opcode == IBV_WR_RDMA_WRITE)
-			return send_packet(qp, wqe, SV_RC, IBV_WR_RDMA_WRITE, true);
-		if (qp->ibv.qp_type == IBV_QPT_XRC_SEND && wqe->opcode == IBV_WR_SEND)
-			return send_packet(qp, wqe, SV_XRC, IBV_WR_SEND, true);
-	}
-	return send_any(qp, wqe);
 }
 
 /* Each process executes the requests for its own SRQs, so one must be finished with before the next is begun. */
@@ -336,5 +272,5 @@ enum sv_turn sv_requester_step(struct sv_qp *qp)
 	}
 	if (sv_unlikely(sv_psn_span(req->unacked, req->psn) >= req->window))
 		return SV_TURN_WAIT;
-	return send_next(qp, wqe);
+	return send_packet(qp, wqe);
 }

@@ -124,11 +124,8 @@ static sv_always_inline enum verdict begin_tagged(struct sv_qp *qp, const struct
 
 static sv_always_inline void complete(struct sv_qp *qp, const struct request *request)
 {
-	struct sv_arrival arrival = sv_arrival_of(request->pkt, request->traits, qp->resp.received);
+	struct sv_arrival arrival = sv_connected_arrival(qp, request->pkt, request->traits, qp->resp.received);
 
-	arrival.src_qp = request->traits & SV_HAS_XRCETH ? request->pkt->srq : qp->attr.dest_qp_num;
-	arrival.slid = qp->route.path.dlid;
-	arrival.sl = qp->route.path.sl;
 	sv_recv_complete(qp, &arrival);
 }
 

@@ -286,6 +286,7 @@ void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length)
 	sv_qp_keep_text(&qp->peer_says, why, length);
 	if (qp->carriage.lossy || req->suspect)
 		return;
+	sv_qp_leave_express(qp);
 	req->suspect = true;
 	req->sent_at = req->counted_at = sv_engine_now(qp);
 	arm(qp, deadline_of(qp));

@@ -53,6 +53,39 @@ static sv_always_inline void sv_pkt_begin(struct sv_pkt *pkt, const struct sv_qp
 	pkt->path = NULL;
 }
 
+/* The same for a request, with the fields that its work request gives. */
+static sv_always_inline void sv_request_begin(struct sv_pkt *pkt, const struct sv_qp *qp, const struct sv_wqe *wqe,
+					      unsigned opcode)
+{
+	sv_pkt_begin(pkt, qp, opcode, qp->req.psn);
+	pkt->imm = wqe->imm;
+	pkt->srq = wqe->srq;
+	pkt->rkey = wqe->rkey;
+	pkt->va = wqe->remote_addr;
+	pkt->dma_length = wqe->length;
+}
+
+/* For a packet of a SEND or a WRITE. `opcode` is an enum ibv_wr_opcode. */
+static sv_always_inline uint8_t sv_operation_of(unsigned opcode, bool first, bool last)
+{
+	/* clang-format off */
+	static const uint8_t operations[][2][2] = { /* by opcode, first, last */
+		[IBV_WR_RDMA_WRITE]          = { { SV_WRITE_MIDDLE, SV_WRITE_LAST },     { SV_WRITE_FIRST, SV_WRITE_ONLY } },
+		[IBV_WR_RDMA_WRITE_WITH_IMM] = { { SV_WRITE_MIDDLE, SV_WRITE_LAST_IMM }, { SV_WRITE_FIRST, SV_WRITE_ONLY_IMM } },
+		[IBV_WR_SEND]                = { { SV_SEND_MIDDLE, SV_SEND_LAST },       { SV_SEND_FIRST, SV_SEND_ONLY } },
+		[IBV_WR_SEND_WITH_IMM]       = { { SV_SEND_MIDDLE, SV_SEND_LAST_IMM },   { SV_SEND_FIRST, SV_SEND_ONLY_IMM } },
+		[IBV_WR_SEND_WITH_INV]       = { { SV_SEND_MIDDLE, SV_SEND_LAST_INV },   { SV_SEND_FIRST, SV_SEND_ONLY_INV } },
+	};
+	/* clang-format on */
+
+	return operations[opcode][first][last];
+}
+
+static sv_always_inline bool sv_wqe_solicits(const struct sv_wqe *wqe, unsigned opcode)
+{
+	return (wqe->flags & IBV_SEND_SOLICITED) && opcode != IBV_WR_RDMA_WRITE;
+}
+
 static sv_always_inline void sv_pkt_carry(struct sv_pkt *pkt, const struct iovec *pieces, unsigned count)
 {
 	pkt->pieces = pieces;
@@ -61,15 +94,29 @@ static sv_always_inline void sv_pkt_carry(struct sv_pkt *pkt, const struct iovec
 		pkt->data = pieces->iov_base;
 }
 
+static sv_always_inline void sv_count_sent(const struct sv_qp *qp, uint32_t bytes)
+{
+	struct sv_counters *counters = qp->device->counters;
+
+	sv_count(counters, SV_COUNT_TX_PACKETS, 1);
+	sv_count(counters, SV_COUNT_TX_BYTES, bytes);
+}
+
+static sv_always_inline void sv_count_received(const struct sv_qp *qp, uint32_t bytes)
+{
+	struct sv_counters *counters = qp->device->counters;
+
+	sv_count(counters, SV_COUNT_RX_PACKETS, 1);
+	sv_count(counters, SV_COUNT_RX_BYTES, bytes);
+}
+
 static sv_always_inline enum sv_sent sv_engine_send(struct sv_qp *qp, const struct sv_route *route,
 						    const struct sv_pkt *pkt)
 {
-	enum sv_sent sent = sv_engine_emit(qp, route, pkt);
+	enum sv_sent sent = (enum sv_sent)qp->adapter->host->send(qp, route, pkt);
 
-	if (sv_likely(sent == SV_SENT)) {
-		sv_count(qp->device->counters, SV_COUNT_TX_PACKETS, 1);
-		sv_count(qp->device->counters, SV_COUNT_TX_BYTES, pkt->length);
-	}
+	if (sv_likely(sent == SV_SENT))
+		sv_count_sent(qp, pkt->length);
 	return sent;
 }
 
@@ -112,4 +159,16 @@ static sv_always_inline struct sv_arrival sv_arrival_of(const struct sv_pkt *pkt
 		.imm = traits & (SV_HAS_IMM | SV_HAS_IETH) ? pkt->imm : 0,
 		.solicited = pkt->flags & SV_PKT_SOLICITED,
 	};
+}
+
+/* The same on a connected QP, with what the connection gives. */
+static sv_always_inline struct sv_arrival sv_connected_arrival(const struct sv_qp *qp, const struct sv_pkt *pkt,
+							       uint32_t traits, uint32_t length)
+{
+	struct sv_arrival arrival = sv_arrival_of(pkt, traits, length);
+
+	arrival.src_qp = traits & SV_HAS_XRCETH ? pkt->srq : qp->attr.dest_qp_num;
+	arrival.slid = qp->route.path.dlid;
+	arrival.sl = qp->route.path.sl;
+	return arrival;
 }

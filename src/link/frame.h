@@ -46,22 +46,40 @@ struct sv_frame_operands {
 #define SV_FRAME_REMOTE (SV_HAS_RETH | SV_HAS_ATOMICETH)
 #define SV_FRAME_OPERANDS (SV_HAS_ATOMICETH | SV_HAS_ATOMICACKETH)
 
-/* Where the payload starts. A long one is aligned, which makes it faster to copy. */
-static sv_always_inline uint32_t sv_frame_header_bytes(uint32_t traits, unsigned flags, uint32_t length)
+struct sv_frame_size {
+	uint32_t header; /* where the payload starts */
+	uint32_t cells;
+};
+
+/* `length` is the packet's. A long payload is aligned, which makes it faster to copy. */
+static sv_always_inline struct sv_frame_size sv_frame_size(uint32_t traits, unsigned flags, uint32_t length)
 {
-	uint32_t bytes = sizeof(struct sv_frame) + (traits & SV_FRAME_REMOTE ? sizeof(struct sv_frame_remote) : 0);
+	uint32_t stored = flags & SV_PKT_FAR ? 0 : length;
+	uint32_t header = sizeof(struct sv_frame) + (traits & SV_FRAME_REMOTE ? sizeof(struct sv_frame_remote) : 0);
 
 	if (sv_unlikely((traits & (SV_FRAME_TARGET | SV_FRAME_OPERANDS)) || (flags & (SV_PKT_FAR | SV_FRAME_HAS_PATH))))
-		bytes += (traits & SV_FRAME_TARGET ? sizeof(struct sv_frame_target) : 0) +
-			 (traits & SV_FRAME_OPERANDS ? sizeof(struct sv_frame_operands) : 0) +
-			 (flags & SV_PKT_FAR ? sizeof(struct sv_far) : 0) +
-			 (flags & SV_FRAME_HAS_PATH ? sizeof(struct sv_path) : 0);
-	return length >= 256 ? (uint32_t)sv_round_up(bytes, SV_CACHE_LINE) : bytes;
+		header += (traits & SV_FRAME_TARGET ? sizeof(struct sv_frame_target) : 0) +
+			  (traits & SV_FRAME_OPERANDS ? sizeof(struct sv_frame_operands) : 0) +
+			  (flags & SV_PKT_FAR ? sizeof(struct sv_far) : 0) +
+			  (flags & SV_FRAME_HAS_PATH ? sizeof(struct sv_path) : 0);
+	if (stored >= 256)
+		header = (uint32_t)sv_round_up(header, SV_CACHE_LINE);
+	return (struct sv_frame_size){ header, (header + stored + SV_CACHE_LINE - 1) / SV_CACHE_LINE };
 }
 
-static inline uint32_t sv_frame_cells(uint32_t bytes)
+static inline uint8_t sv_frame_opcode(const struct sv_frame *frame)
 {
-	return (bytes + SV_CACHE_LINE - 1) / SV_CACHE_LINE;
+	return (uint8_t)(frame->opcode_dest_qp >> 24);
+}
+
+static inline unsigned sv_frame_flags(const struct sv_frame *frame)
+{
+	return (frame->flags_psn >> 24) & (SV_FRAME_PKT_FLAGS | SV_FRAME_HAS_PATH);
+}
+
+static inline uint8_t sv_frame_device(const struct sv_frame *frame)
+{
+	return (uint8_t)(frame->device_src_qp >> 24);
 }
 
 /* The ACK field. The serial number tells two equal ACKs apart. */
@@ -78,7 +96,7 @@ static inline uint32_t sv_frame_ack_qp(uint64_t ack)
 
 static sv_always_inline void sv_frame_read_ack(uint64_t ack, struct sv_pkt *pkt)
 {
-	pkt->opcode = (ack >> 48 & 1 ? SV_XRC : SV_RC) | SV_ACK;
+	pkt->opcode = (sv_unlikely(ack >> 48 & 1) ? SV_XRC : SV_RC) | SV_ACK;
 	pkt->flags = pkt->mtu = 0;
 	pkt->syndrome = SV_ACK_NO_CREDITS;
 	pkt->dest_qp = sv_frame_ack_qp(ack);

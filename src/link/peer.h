@@ -24,11 +24,12 @@ struct sv_peer {
 	uint64_t ack;                 /* kept back, in the form of a frame's field; or 0 */
 	uint32_t payload_until;       /* from here on every cell of my ring starts with an old stamp */
 	uint32_t expected;            /* cells that their stream is likely to have filled by the next batch */
+	uint32_t batch_bytes;         /* that the batch in hand has given to the user's `deliver` */
 	bool ack_is_urgent;           /* it answers many frames, whose sender may be waiting with a full queue */
 	uint32_t burst;               /* frames written since one was read */
 	uint16_t ack_serial;
 	uint8_t slot;
-	bool streaming, they_stream;
+	bool streaming;
 	bool touched, owing, self, can_copy;
 	uint32_t guard_count;   /* odd while the guard is up */
 	struct sv_views *views; /* of its pages, if it runs under --map-memory; otherwise NULL */
@@ -55,9 +56,23 @@ static inline struct sv_peer *sv_shm_peer(struct sv_shm *shm, unsigned slot)
 	return sv_likely(shm->by_slot[slot] != NULL) ? shm->by_slot[slot] : sv_shm_connect(shm, slot);
 }
 
+/* Odd while it sleeps: see `sleep` in link/public.h. */
+static sv_always_inline uint32_t sv_peer_sleep(const struct sv_peer *peer)
+{
+	/* One that has not greeted yet looks at the ring when it does, and is rung until then in case it just has. */
+	return sv_likely(peer->public != NULL) ? atomic_load_explicit(&peer->public->sleep, memory_order_relaxed)
+					       : (peer->rung_sleep | 1) + 2;
+}
+
+/* Whether it may be polling, and would then be best served by an ACK that waits for a reply. */
+static sv_always_inline bool sv_peer_can_wait(const struct sv_peer *peer)
+{
+	return !peer->self && !(sv_peer_sleep(peer) & 1);
+}
+
 /* Starts reading a peer whose sides are set. */
 void sv_peer_watch_ring(struct sv_peer *peer);
-/* Delivers a batch of its frames. */
+/* Gives a batch of its frames to the user's `deliver`. Returns their number. */
 unsigned sv_peer_receive(struct sv_peer *peer);
 /* Delivers all that a peer has left, for the last time. */
 void sv_peer_receive_rest(struct sv_peer *peer);

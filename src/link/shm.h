@@ -17,6 +17,8 @@ struct sv_peer;
 struct sv_shm_user {
 	/* False leaves the packet in the ring, and is allowed only if `may_wait`. */
 	bool (*deliver)(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
+	/* sv_peer_receive(), or a version of it that takes some frames itself. */
+	unsigned (*receive)(struct sv_peer *peer);
 	void (*died)(unsigned slot);
 	void (*dropped)(unsigned slot); /* that process dropped packets, and had no room to say so */
 	void (*wake)(void);             /* the doorbell for frames that this process sent to itself */
@@ -33,6 +35,7 @@ struct sv_shm {
 	unsigned count;
 	struct sv_peer *touched; /* peers that were sent frames and may need waking */
 	struct sv_peer *owing;   /* peers whose ACK is being kept back */
+	bool acks_to_weigh;      /* one of those ACKs may be too urgent to keep */
 	struct sv_shm_user user;
 	struct sv_fabric *fabric;
 	struct sv_poller *poller;
@@ -49,9 +52,6 @@ struct sv_shm {
 	struct sv_peer *by_slot[SV_SLOTS];
 	struct sv_lookout lookouts[2 * SV_SLOTS]; /* two processes that connect at once keep both links */
 };
-
-/* Calls the user's `deliver`. Weak, like sv_engine_emit(), so that the runtime can be inlined into the link. */
-bool sv_shm_deliver(struct sv_shm *shm, const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
 
 /* The caller has filled in `user` to `pages_fd`. Returns 0 or an errno. */
 int sv_shm_open(struct sv_shm *shm);
@@ -78,9 +78,12 @@ bool sv_shm_is_stuck(struct sv_peer *peer);
 /* Wakes the peers that were sent frames and are asleep. With `idle`, first sends the ACKs that were kept back. */
 void sv_shm_flush(struct sv_shm *shm, bool idle);
 
-/* Delivers a lone frame, or a batch, from each ring. Returns the number of frames. */
-unsigned sv_shm_receive(struct sv_shm *shm);
-/* Delivers a batch from each, and takes the ACKs that peers are keeping back. */
+static sv_always_inline bool sv_shm_needs_flush(const struct sv_shm *shm, bool idle)
+{
+	return shm->touched || shm->acks_to_weigh || (idle && shm->owing);
+}
+
+/* Delivers a batch from each ring, and takes the ACKs that peers are keeping back. Returns the number of frames. */
 unsigned sv_shm_receive_all(struct sv_shm *shm);
 /* Whether a frame is waiting, for a user that returned false. */
 bool sv_shm_has_input(const struct sv_shm *shm);

@@ -78,7 +78,7 @@ static int open_door(struct sv_udp_port *port, int fabric_dir)
 	return error;
 }
 
-/* sv_udp_slot_of() and then sv_udp_socket_of(), on a UDP payload. A jump counts the instructions that it skips. */
+/* sv_pkt_slot() and then sv_udp_socket_of(), on a UDP payload. A jump counts the instructions that it skips. */
 static int steer(int fd)
 {
 	struct sock_filter code[] = {

@@ -13,12 +13,6 @@
 
 #define SV_UDP_SOCKETS 64
 
-/* The process that a packet is for. An XRC target belongs to none, so its requests go to the owner of their SRQ. */
-static inline unsigned sv_udp_slot_of(const struct sv_pkt *pkt)
-{
-	return sv_slot_of(sv_traits[pkt->opcode] & SV_HAS_XRCETH ? pkt->srq : pkt->dest_qp);
-}
-
 /* Slot 0, where QP 1 lies, has a socket to itself. */
 static inline unsigned sv_udp_socket_of(unsigned slot)
 {

@@ -226,7 +226,7 @@ enum sv_sent sv_udp_send(struct sv_udp_tx *tx, const struct sv_pkt *pkt, const s
 				   .counters = counters,
 				   .offset = tx->used,
 				   .segment = (uint16_t)sv_roce_size(pkt),
-				   .slot = (uint8_t)sv_udp_slot_of(pkt) };
+				   .slot = (uint8_t)sv_pkt_slot(pkt) };
 	struct sv_udp_run *run = run_to_extend(tx, &next);
 
 	if (!run) {

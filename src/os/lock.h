@@ -29,12 +29,18 @@ static sv_always_inline void sv_lock(struct sv_lock *lock)
 		sv_lock_wait(lock);
 }
 
+/* For the holder whose sv_lock_try() succeeded. */
+static sv_always_inline void sv_unlock_outermost(struct sv_lock *lock)
+{
+	atomic_store_explicit(&lock->owner, 0, memory_order_release);
+}
+
 static sv_always_inline void sv_unlock(struct sv_lock *lock)
 {
 	if (sv_unlikely(lock->depth))
 		lock->depth--;
 	else
-		atomic_store_explicit(&lock->owner, 0, memory_order_release);
+		sv_unlock_outermost(lock);
 }
 
 /* For a holder that may have kept the lock for long and will be back at once, which would starve a sleeper. */

@@ -145,9 +145,6 @@ struct sv_pkt {
 	const struct sv_path *path;
 };
 
-/* A copy, to pass to a function off the fast path: a packet whose address is never taken can live in registers. */
-#define SV_PKT_ASIDE(pkt) ((const struct sv_pkt[]){ *(pkt) })
-
 /* What a link did with a packet. */
 enum sv_sent {
 	SV_SENT,
@@ -168,6 +165,12 @@ static inline uint32_t sv_psn_add(uint32_t psn, uint32_t n)
 static inline int32_t sv_psn_diff(uint32_t a, uint32_t b)
 {
 	return (int32_t)((a - b) << 8) >> 8;
+}
+
+/* The process that a packet is for. An XRC target belongs to none, so its requests go to the owner of their SRQ. */
+static inline unsigned sv_pkt_slot(const struct sv_pkt *pkt)
+{
+	return sv_slot_of(sv_traits[pkt->opcode] & SV_HAS_XRCETH ? pkt->srq : pkt->dest_qp);
 }
 
 static inline bool sv_pkt_is_plain_ack(const struct sv_pkt *pkt)

@@ -16,11 +16,6 @@ static struct sv_counters *counters_of(uint8_t device)
 	return sv_rt.devices[device < sv_rt.settings.devices ? device : 0].counters;
 }
 
-static sv_always_inline bool is_addressed(const struct sv_qp *qp, uint8_t device)
-{
-	return (device == SV_ANY_DEVICE || device == qp->device->index) && !qp->device->down;
-}
-
 static void take_note(const struct sv_pkt *pkt, unsigned slot)
 {
 	struct sv_qp *qp = sv_qp_find(&sv_rt.adapter, pkt->dest_qp);
@@ -38,7 +33,7 @@ static sv_cold void drop(const struct sv_pkt *pkt, const struct sv_qp *qp, uint8
 	sv_count(counters_of(device), SV_COUNT_DROP_NO_QP, 1);
 	if (!qp)
 		sv_refuse(why, SV_RETRIES, "QP %u is absent: it was destroyed, or never existed", pkt->dest_qp);
-	else if (is_addressed(qp, device))
+	else if (sv_is_addressed(qp, device))
 		sv_refuse(why, SV_RETRIES, "QP %u is of type %s", pkt->dest_qp, sv_qp_type_name(qp->ibv.qp_type));
 	else if (qp->device->down)
 		sv_refuse(why, SV_RETRIES, "the port of QP %u is down", pkt->dest_qp);
@@ -91,7 +86,7 @@ static sv_always_inline bool deliver_to_target(const struct sv_pkt *pkt, unsigne
 {
 	struct sv_target *target = sv_target_find(pkt->dest_qp);
 
-	if (sv_unlikely(!target || !is_addressed(&target->responder, device)))
+	if (sv_unlikely(!target || !sv_is_addressed(&target->responder, device)))
 		return deliver_other(pkt, slot, device, may_wait);
 	if (sv_unlikely(pkt->flags & SV_PKT_FROM_WIRE) && LIST_EMPTY(&target->handles) && passed_to_holder(pkt))
 		return true;
@@ -105,7 +100,7 @@ bool sv_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool ma
 	if (sv_traits[pkt->opcode] & SV_HAS_XRCETH)
 		return deliver_to_target(pkt, slot, device, may_wait);
 	qp = sv_qp_find(&sv_rt.adapter, pkt->dest_qp);
-	if (sv_unlikely(!qp || pkt->opcode >= SV_NOTE || !is_addressed(qp, device)))
+	if (sv_unlikely(!qp || pkt->opcode >= SV_NOTE || !sv_is_addressed(qp, device)))
 		return deliver_other(pkt, slot, device, may_wait);
 	if (sv_unlikely(sv_engine_is_swamped(qp, pkt)) && may_wait)
 		return false;
@@ -115,23 +110,16 @@ bool sv_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool ma
 	return true;
 }
 
-static sv_cold bool deliver_tapped(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
+bool sv_deliver_from_link(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
 {
-	return sv_tap_deliver(pkt, slot, device, may_wait);
-}
-
-bool sv_shm_deliver(sv_unused struct sv_shm *shm, const struct sv_pkt *pkt, unsigned slot, uint8_t device,
-		    bool may_wait)
-{
-	if (sv_unlikely(sv_rt.tapped))
-		return deliver_tapped(SV_PKT_ASIDE(pkt), slot, device, may_wait);
-	return sv_deliver(pkt, slot, device, may_wait);
+	return sv_unlikely(sv_rt.tapped) ? sv_tap_deliver(pkt, slot, device, may_wait)
+					 : sv_deliver(pkt, slot, device, may_wait);
 }
 
 void sv_deliver_from_wire(const struct sv_pkt *pkt)
 {
 	uint32_t traits = sv_traits[pkt->opcode];
-	unsigned slot = sv_slot_of(traits & SV_HAS_XRCETH ? pkt->srq : pkt->dest_qp), mine = sv_rt.fabric.slot;
+	unsigned slot = sv_pkt_slot(pkt), mine = sv_rt.fabric.slot;
 
 	if (traits & SV_IS_NOTE)
 		return;
@@ -140,7 +128,7 @@ void sv_deliver_from_wire(const struct sv_pkt *pkt)
 	if ((traits & SV_IS_REQUEST) && !(traits & (SV_IS_SEND | SV_HAS_IMM)))
 		sv_rt.progress.one_sided = true;
 	/* A socket cannot keep a packet, but the ring to this process can. */
-	if (!sv_shm_deliver(&sv_rt.shm, pkt, 0, SV_ANY_DEVICE, traits & SV_HAS_XRCETH))
+	if (!sv_deliver_from_link(pkt, 0, SV_ANY_DEVICE, traits & SV_HAS_XRCETH))
 		forward(pkt, mine);
 }
 

@@ -66,6 +66,7 @@ static void choose_carriage(struct sv_qp *qp)
 			.max_window = RING_WINDOW,
 			.read_psns = RING_READ_PSNS,
 			.far_bytes = sv_qp_is_reliable(qp) ? FAR_BYTES : 0,
+			.express = local && sv_qp_is_reliable(qp) && !sv_rt.tapped,
 			.shortcuts = local && (qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_UC),
 		};
 	/* The checker must see each write into this process. */

@@ -3,6 +3,8 @@
 
 #include "core/qp.h"
 
+struct sv_peer;
+
 extern const struct sv_host sv_runtime_host;
 
 /* The host's `send` and `dropped`, in routing.c. */
@@ -11,3 +13,5 @@ void sv_host_dropped(struct sv_qp *qp, const struct sv_pkt *pkt);
 
 /* The host's `direct`, in shortcut.c. */
 enum sv_direct sv_host_direct(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
+/* Whether the next request, a small WRITE, is sure to be declined by sv_host_direct(). It is then counted so. */
+bool sv_shortcut_joins_stream(struct sv_qp *qp, const struct sv_peer *peer);

@@ -55,7 +55,7 @@ static bool follow(struct sv_device *device, const struct sv_netif_addr *address
 			changed = true;
 		}
 	}
-	device->active_mtu = (enum ibv_mtu)(__builtin_ctz(mtu) - 7);
+	device->active_mtu = sv_mtu_of(mtu);
 	return changed;
 }
 
@@ -132,7 +132,7 @@ void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr
 	memset(attr, 0, sizeof(*attr));
 	attr->state = device->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
 	attr->phys_state = device->down ? PHYSICAL_DISABLED : PHYSICAL_LINK_UP;
-	attr->max_mtu = (enum ibv_mtu)(__builtin_ctz(sv_rt.adapter.limits.max_mtu) - 7);
+	attr->max_mtu = sv_mtu_of(sv_rt.adapter.limits.max_mtu);
 	attr->active_mtu = device->active_mtu;
 	attr->gid_tbl_len = SV_MAX_GIDS;
 	attr->port_cap_flags = IBV_PORT_CM_SUP | (device->ethernet ? IBV_PORT_IP_BASED_GIDS : 0);

@@ -12,7 +12,9 @@
 
 #include "diag/log.h"
 #include "engine/engine.h"
+#include "link/frame_read.h"
 #include "os/system.h"
+#include "runtime/express.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -23,6 +25,7 @@
 #define STAND_BACK SV_MS
 #define LONGEST_STAND_BACK (8 * SV_MS)
 #define BRISK (500 * SV_US) /* a program that makes EFFORT in this time is polling */
+#define CLOCK_EVERY (20 * SV_US)
 #define THREAD_SPIN (50 * SV_US)
 #define EVENT_SPIN (30 * SV_US)
 #define FIRST_RETRY (50 * SV_US) /* for a full ring or a held frame */
@@ -32,10 +35,11 @@
 enum {
 	EFFORT = 64,
 	EFFORT_PER_PACKET = 16,
-	ACK_AFTER = 2,     /* empty polls, after which no reply is expected to carry the ACK */
-	LATE_EVERY = 512,  /* empty polls between looks at what peers have left undone */
-	YIELD_SOON = 4,    /* empty polls before a yield, when the peer seems to share the processor */
-	YIELD_LATER = 512, /* when nothing else wants it */
+	MOST_EFFORT = 1024, /* between two readings of the clock */
+	ACK_AFTER = 2,      /* empty polls, after which no reply is expected to carry the ACK */
+	LATE_EVERY = 512,   /* empty polls between looks at what peers have left undone */
+	YIELD_SOON = 4,     /* empty polls before a yield, when the peer seems to share the processor */
+	YIELD_LATER = 512,  /* when nothing else wants it */
 	YIELD_RARELY = 4096,
 	FEW_PEERS = 2,
 	MOST_SPINS_SKIPPED = 64,
@@ -67,7 +71,8 @@ sv_noinline void sv_progress_rouse(void)
 
 static sv_always_inline unsigned move_packets(bool kept_acks_too)
 {
-	unsigned work = kept_acks_too ? sv_shm_receive_all(&sv_rt.shm) : sv_shm_receive(&sv_rt.shm);
+	unsigned work =
+		kept_acks_too ? sv_shm_receive_all(&sv_rt.shm) : sv_shm_read(&sv_rt.shm, sv_express_receive_lone);
 
 	if (sv_rt.wired)
 		work += sv_wire_receive();
@@ -90,10 +95,15 @@ static bool serves_one_sided(sv_time now)
 static sv_noinline void note_effort(void)
 {
 	struct sv_progress *progress = &sv_rt.progress;
-	sv_time now = sv_now();
-	bool polling = now - progress->effort_since < BRISK && !serves_one_sided(now);
+	sv_time now = sv_now(), took = now - progress->effort_since;
+	bool polling = took < BRISK && !serves_one_sided(now);
 
-	progress->effort = 0;
+	/* Reading the clock costs as much as taking a packet, so a busy program earns a longer run without. */
+	if (took > 2 * CLOCK_EVERY)
+		progress->effort_run = EFFORT;
+	else if (took < CLOCK_EVERY && progress->effort_run < MOST_EFFORT)
+		progress->effort_run *= 2;
+	progress->effort_left = progress->effort_run;
 	progress->effort_since = now;
 	atomic_store_explicit(&progress->polling_at, polling ? now : 0, memory_order_relaxed);
 	if (progress->state == (polling ? SV_THREAD_ASLEEP : SV_THREAD_STANDING_BACK) &&
@@ -111,7 +121,7 @@ static bool program_is_polling(sv_time now)
 
 static void forget_polling(void)
 {
-	sv_rt.progress.effort = 0;
+	sv_rt.progress.effort_left = sv_rt.progress.effort_run = EFFORT;
 	atomic_store_explicit(&sv_rt.progress.polling_at, 0, memory_order_relaxed);
 }
 
@@ -160,12 +170,15 @@ static sv_always_inline void look(void)
 	struct sv_progress *progress = &sv_rt.progress;
 	unsigned work = move_packets(false);
 
-	progress->streak = work ? 0 : progress->streak + 1;
-	if (sv_unlikely(progress->streak % LATE_EVERY == LATE_EVERY - 1) && !sv_shm_receive_all(&sv_rt.shm))
+	if (work) {
+		progress->streak = 0;
+		progress->effort_left -= (int32_t)(EFFORT_PER_PACKET * work);
+	} else if (sv_unlikely(++progress->streak % LATE_EVERY == LATE_EVERY - 1) && !sv_shm_receive_all(&sv_rt.shm)) {
 		sv_shm_hurry(&sv_rt.shm, false);
-	if (sv_unlikely((progress->effort += 1 + EFFORT_PER_PACKET * work) >= EFFORT))
+	}
+	if (sv_unlikely(--progress->effort_left <= 0))
 		note_effort();
-	sv_progress_settle(progress->streak >= ACK_AFTER);
+	sv_progress_settle(!work && progress->streak >= ACK_AFTER);
 }
 
 static sv_always_inline bool should_yield(void)
@@ -449,6 +462,7 @@ int sv_progress_start(void)
 	sigdelset(&blocked, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &blocked, &saved);
 	progress->yield_at = YIELD_LATER;
+	forget_polling();
 	progress->lone_yield_ns = 4 * sv_system_call_ns() + 500;
 	atomic_store_explicit(&progress->arrived, false, memory_order_relaxed);
 	error = pthread_create(&progress->thread, NULL, run, &sv_rt.public->alive);

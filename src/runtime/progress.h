@@ -14,7 +14,7 @@ void sv_progress_rouse(void);
 /* Sends what is queued, and leaves nothing behind that a sleeping thread would not get to. Before each unlock. */
 static sv_always_inline void sv_progress_settle(bool idle)
 {
-	if (sv_rt.shm.touched || sv_rt.shm.owing)
+	if (sv_unlikely(sv_shm_needs_flush(&sv_rt.shm, idle)))
 		sv_shm_flush(&sv_rt.shm, idle);
 	if (sv_rt.wired)
 		sv_wire_flush(idle);

@@ -120,39 +120,26 @@ static sv_cold enum sv_sent ring_full(struct sv_device *device, struct sv_peer *
 	return LOST(device, "the process of QP %u has stopped reading", pkt->dest_qp);
 }
 
-static sv_always_inline enum sv_sent route_send(struct sv_device *device, const struct sv_route *route, unsigned slot,
-						const struct sv_pkt *pkt)
+enum sv_sent sv_route_send(struct sv_device *device, const struct sv_route *route, unsigned slot,
+			   const struct sv_pkt *pkt)
 {
 	bool with_path = (pkt->opcode & SV_TRANSPORT_MASK) == SV_UD;
 	struct sv_peer *peer;
 	enum sv_sent sent;
 
 	if (sv_unlikely(route->kind != SV_ROUTE_LOCAL || device->down))
-		return send_elsewhere(device, route, SV_PKT_ASIDE(pkt));
+		return send_elsewhere(device, route, pkt);
 	peer = sv_shm_peer(&sv_rt.shm, slot);
 	if (sv_unlikely(!peer))
-		return unreachable(device, route, slot, SV_PKT_ASIDE(pkt));
+		return unreachable(device, route, slot, pkt);
 	sent = sv_shm_send(peer, pkt, with_path ? &route->path : NULL, route->device);
-	return sv_unlikely(sent == SV_SEND_FULL) ? ring_full(device, peer, SV_PKT_ASIDE(pkt)) : sent;
+	return sv_unlikely(sent == SV_SEND_FULL) ? ring_full(device, peer, pkt) : sent;
 }
 
-enum sv_sent sv_route_send(struct sv_device *device, const struct sv_route *route, unsigned slot,
-			   const struct sv_pkt *pkt)
+sv_flatten int sv_host_send(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt)
 {
-	return route_send(device, route, slot, pkt);
-}
-
-static sv_cold enum sv_sent send_tapped(struct sv_qp *qp, const struct sv_route *route, unsigned slot,
-					const struct sv_pkt *pkt)
-{
-	return sv_tap_send(qp, qp->device, route, slot, pkt);
-}
-
-int sv_host_send(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt)
-{
-	unsigned slot = sv_slot_of(sv_traits[pkt->opcode] & SV_HAS_XRCETH ? pkt->srq : pkt->dest_qp);
-	enum sv_sent sent = sv_unlikely(sv_rt.tapped) ? send_tapped(qp, route, slot, SV_PKT_ASIDE(pkt))
-						      : route_send(qp->device, route, slot, pkt);
+	enum sv_sent sent = sv_unlikely(sv_rt.tapped) ? sv_tap_send(qp, qp->device, route, sv_pkt_slot(pkt), pkt)
+						      : sv_route_send(qp->device, route, sv_pkt_slot(pkt), pkt);
 
 	if (sv_likely(sent == SV_SENT))
 		sv_runtime_note_traffic();
@@ -172,11 +159,6 @@ struct sv_pkt sv_mad_packet(const uint8_t mad[SV_MAD_BYTES])
 		.length = SV_MAD_BYTES,
 		.data = mad,
 	};
-}
-
-enum sv_sent sv_engine_emit(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt)
-{
-	return (enum sv_sent)sv_host_send(qp, route, pkt);
 }
 
 enum sv_sent sv_mad_send(struct sv_device *device, const struct sv_route *route, unsigned slot, unsigned flags,

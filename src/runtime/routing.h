@@ -1,6 +1,7 @@
 /* Which link a packet leaves by, and which QP or service takes one that arrives. */
 #pragma once
 
+#include "core/qp.h"
 #include "packet/mad.h"
 #include "runtime/runtime.h"
 
@@ -32,7 +33,14 @@ enum sv_sent sv_mad_send(struct sv_device *device, const struct sv_route *route,
 void sv_deliver_from_wire(const struct sv_pkt *pkt);
 
 /* Takes a packet from process `slot`, addressed to `device`. False leaves it in the ring, if `may_wait`. */
+bool sv_deliver_from_link(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
+/* The same, past the tap. */
 bool sv_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
+
+static inline bool sv_is_addressed(const struct sv_qp *qp, uint8_t device)
+{
+	return (device == SV_ANY_DEVICE || device == qp->device->index) && !qp->device->down;
+}
 
 /* The process in that slot is gone, and all that it sent has been delivered. */
 void sv_peer_died(unsigned slot);

@@ -9,6 +9,7 @@
 #include "os/fabric_dir.h"
 #include "os/system.h"
 #include "runtime/events.h"
+#include "runtime/express.h"
 #include "runtime/groups.h"
 #include "runtime/host.h"
 #include "runtime/map_memory.h"
@@ -313,7 +314,8 @@ static int open_to_peers(void)
 	*alarm = (struct sv_watch){ eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), alarm_rang };
 	if (alarm->fd < 0)
 		return refuse_system(errno, "make an eventfd");
-	shm->user = (struct sv_shm_user){ sv_deliver, sv_peer_died, sv_peer_dropped, sv_progress_rouse };
+	shm->user = (struct sv_shm_user){ sv_deliver_from_link, sv_express_receive, sv_peer_died, sv_peer_dropped,
+					  sv_progress_rouse };
 	shm->fabric = &sv_rt.fabric;
 	shm->poller = &sv_rt.poller;
 	shm->public = sv_rt.public;

@@ -25,8 +25,9 @@ enum sv_thread_state {
 
 struct sv_progress {
 	uint8_t state;
-	uint32_t waiters;           /* threads of the program that spin for an event */
-	uint32_t effort;            /* of the program's polling, since `effort_since` */
+	uint32_t waiters; /* threads of the program that spin for an event */
+	int32_t effort_run,
+		effort_left;        /* of the program's polling, from `effort_since` to the next look at the clock */
 	uint32_t streak, yield_at;  /* polls in a row that found nothing */
 	_Atomic uint32_t misses;    /* polls that found the lock taken */
 	_Atomic sv_time polling_at; /* when the program was last seen to poll briskly, or 0 */

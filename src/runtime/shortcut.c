@@ -41,6 +41,11 @@ static bool is_in_stream(struct sv_qp *qp, bool idle)
 	return true;
 }
 
+bool sv_shortcut_joins_stream(struct sv_qp *qp, const struct sv_peer *peer)
+{
+	return !peer->views && qp->sq.done != qp->sq.next && is_in_stream(qp, false);
+}
+
 static void note_gap(struct sv_qp *qp)
 {
 	struct sv_shortcut *shortcut = &qp->shortcut;

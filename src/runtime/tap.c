@@ -215,8 +215,8 @@ static enum sv_sent meet_fate(const struct sv_held *packet, uint64_t draw)
 	return sent;
 }
 
-enum sv_sent sv_tap_send(struct sv_qp *qp, struct sv_device *device, const struct sv_route *route, unsigned slot,
-			 const struct sv_pkt *pkt)
+sv_noinline enum sv_sent sv_tap_send(struct sv_qp *qp, struct sv_device *device, const struct sv_route *route,
+				     unsigned slot, const struct sv_pkt *pkt)
 {
 	uint8_t payload[SV_LINE_MAX_PAYLOAD];
 

@@ -34,7 +34,7 @@ static void deliver(struct sv_udp_rx *rx, struct sv_pkt *pkt)
 		return;
 	if (sv_unlikely(multicast != (pkt->dest_qp == SV_MULTICAST_QP)))
 		sv_count(rx->counters, SV_COUNT_DROP_NO_QP, 1);
-	else if (!multicast && sv_udp_slot_of(pkt) == sv_rt.fabric.slot && !is_our_address(pkt->path->dgid))
+	else if (!multicast && sv_pkt_slot(pkt) == sv_rt.fabric.slot && !is_our_address(pkt->path->dgid))
 		sv_count(rx->counters, SV_COUNT_DROP_ADDRESS, 1);
 	else
 		sv_deliver_from_wire(pkt);

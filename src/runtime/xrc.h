@@ -43,6 +43,8 @@ void sv_target_close(struct sv_qp *handle);
 struct sv_target *sv_target_find(uint32_t qp_num);
 /* The slot of some process that has a handle to it, or 0. */
 unsigned sv_target_holder(uint32_t qp_num);
+/* Its responder here has executed a request, so the next may go to any process. */
+void sv_target_advance(struct sv_target *target);
 /* As sv_deliver(). */
 bool sv_target_deliver(struct sv_target *target, const struct sv_pkt *pkt, bool may_wait);
 /* Its responder here has raised an event, which every handle in every process gets. */

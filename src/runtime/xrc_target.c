@@ -203,7 +203,7 @@ struct sv_qp *sv_target_responder(struct sv_target *target)
 
 	if (sv_unlikely(changes != target->changes))
 		take_changes(target, changes);
-	/* Pairs with the release in sv_target_deliver(): the request before this one has been executed. */
+	/* Pairs with the release in sv_target_advance(): the request before this one has been executed. */
 	resp->psn = atomic_load_explicit(&record->psn, memory_order_acquire) & SV_PSN_MASK;
 	resp->msn = atomic_load_explicit(&record->msn, memory_order_relaxed) & SV_PSN_MASK;
 	resp->established = atomic_load_explicit(&record->established, memory_order_relaxed);
@@ -250,6 +250,15 @@ static sv_noinline bool should_wait_for_turn(struct sv_target *target, uint32_t 
 	return sv_now() - target->waiting_since < MOST_WAIT_FOR_TURN;
 }
 
+void sv_target_advance(struct sv_target *target)
+{
+	const struct sv_responder *resp = &target->responder.resp;
+
+	atomic_store_explicit(&target->record->established, true, memory_order_relaxed);
+	atomic_store_explicit(&target->record->msn, resp->msn, memory_order_relaxed);
+	atomic_store_explicit(&target->record->psn, resp->psn, memory_order_release);
+}
+
 bool sv_target_deliver(struct sv_target *target, const struct sv_pkt *pkt, bool may_wait)
 {
 	struct sv_qp *responder = sv_target_responder(target);
@@ -260,11 +269,8 @@ bool sv_target_deliver(struct sv_target *target, const struct sv_pkt *pkt, bool 
 		return false;
 	sv_runtime_note_traffic();
 	sv_engine_input(responder, pkt);
-	if (sv_likely(responder->resp.psn != expected)) {
-		atomic_store_explicit(&target->record->established, true, memory_order_relaxed);
-		atomic_store_explicit(&target->record->msn, responder->resp.msn, memory_order_relaxed);
-		atomic_store_explicit(&target->record->psn, responder->resp.psn, memory_order_release);
-	}
+	if (sv_likely(responder->resp.psn != expected))
+		sv_target_advance(target);
 	/* A failed receive raises no event, which is how the other processes hear of other failures. */
 	if (sv_unlikely(responder->state == IBV_QPS_ERR && !had_failed))
 		announce_change(target, IBV_QPS_ERR);

@@ -16,28 +16,54 @@ static sv_always_inline bool has_any(struct sv_cq *cq)
 
 static sv_always_inline int take(struct sv_cq *cq, int most, struct ibv_wc *wc)
 {
-	uint32_t at = sv_cq_oldest(cq);
-	int count = 0;
+	uint32_t at = sv_cq_oldest(cq), count = sv_cq_waiting(cq, at), end;
 
-	for (; count < most && sv_cq_has(cq, at); at++)
-		wc[count++] = sv_cq_visit(cq, at)->wc;
-	sv_cq_consume(cq, at);
+	if (sv_unlikely(most < 1 || !count))
+		return 0;
+	count = count < (uint32_t)most ? count : (uint32_t)most;
+	end = at + count;
+	do
+		*wc++ = sv_cq_visit(cq, at)->wc;
+	while (++at != end);
+	sv_cq_consume(cq, end);
+	return (int)count;
+}
+
+static sv_noinline int take_after_waiting(struct sv_cq *cq, int most, struct ibv_wc *wc)
+{
+	int count;
+
+	sv_lock(&cq->lock);
+	count = take(cq, most, wc);
+	sv_unlock(&cq->lock);
 	return count;
+}
+
+/* Each call here is in tail position, so the usual path saves no registers. */
+static sv_always_inline int take_locked(struct sv_cq *cq, int most, struct ibv_wc *wc)
+{
+	int count;
+
+	if (cq->single_threaded)
+		return take(cq, most, wc);
+	if (sv_unlikely(!sv_lock_try(&cq->lock)))
+		return take_after_waiting(cq, most, wc);
+	count = take(cq, most, wc);
+	sv_unlock_outermost(&cq->lock);
+	return count;
+}
+
+static sv_noinline int poll_empty(struct sv_cq *cq, int most, struct ibv_wc *wc)
+{
+	sv_progress_poll();
+	return sv_cq_has(cq, sv_cq_oldest(cq)) ? take_locked(cq, most, wc) : 0;
 }
 
 static int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 {
 	struct sv_cq *cq = sv_cq_of(ibv);
-	int count;
 
-	if (!has_any(cq))
-		return 0;
-	if (cq->single_threaded)
-		return take(cq, most, wc);
-	sv_lock(&cq->lock);
-	count = take(cq, most, wc);
-	sv_unlock(&cq->lock);
-	return count;
+	return sv_cq_has(cq, sv_cq_oldest(cq)) ? take_locked(cq, most, wc) : poll_empty(cq, most, wc);
 }
 
 static sv_always_inline int move_to(struct sv_cq *cq, uint32_t at)

@@ -1,8 +1,20 @@
 /* Posting. A send goes out inside the call, as far as its link allows. */
-#include "engine/engine.h"
+#include "runtime/express.h"
 #include "runtime/progress.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
+
+static sv_noinline int post_any(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+				bool whole)
+{
+	struct sv_peer *peer = sv_express_peer(qp);
+	int error = sv_sq_post(qp, wr, bad, whole);
+
+	if (sv_unlikely(error))
+		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
+	sv_express_transmit(qp, peer);
+	return error;
+}
 
 static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr,
 				       struct ibv_send_wr **bad, bool whole)
@@ -10,16 +22,14 @@ static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struc
 	int error;
 
 	sv_lock(&sv_rt.lock);
-	error = sv_sq_post(qp, wr, bad, whole);
-	if (sv_unlikely(error))
-		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
-	sv_engine_transmit(qp);
+	error = sv_likely(sv_express_post(qp, wr)) ? 0 : post_any(verb, qp, wr, bad, whole);
 	sv_progress_settle(false);
 	sv_unlock_fairly(&sv_rt.lock);
 	return error;
 }
 
-int sv_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole)
+sv_flatten int sv_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+			     bool whole)
 {
 	return post_chain(verb, qp, wr, bad, whole);
 }

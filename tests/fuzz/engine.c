@@ -173,7 +173,8 @@ static void forge_packet(struct end *end, struct end *peer)
 	if (end->srq && pkt.length >= sizeof(struct sv_rendezvous_headers))
 		write_headers(peer, payload);
 	pkt.data = pkt.flags & SV_PKT_FAR ? NULL : payload;
-	sv_engine_input(qp, &pkt);
+	if (!sim_express_input(qp, &pkt))
+		sv_engine_input(qp, &pkt);
 	sv_qp_schedule(qp);
 	free(payload);
 }

@@ -3,8 +3,7 @@
  * Every payload lies within the ring, the engine stores nothing outside a key, and every call returns.
  */
 #include "fuzz.h"
-#include "link/frame.h"
-#include "link/peer.h"
+#include "link/frame_read.h"
 #include "sim/world.h"
 
 #include <sys/mman.h>
@@ -60,7 +59,7 @@ static void write_frame(void)
 	for (size_t i = 0; i < length; i++)
 		((uint8_t *)cell)[sizeof(cell->stamp) + i] = (uint8_t)take(1);
 	cell->stamp = sv_ring_stamp(peer.read);
-	sv_shm_receive(&shm);
+	sv_shm_read(&shm, sv_peer_receive);
 }
 
 static void scribble(void)
@@ -103,7 +102,7 @@ static void set_up_peer(void)
 		fuzz_check(!mprotect(pair, sizeof(*pair), PROT_READ | PROT_WRITE));
 	}
 	memset(pair, 0, sizeof(*pair));
-	shm = (struct sv_shm){ .user.deliver = deliver, .fabric = &fabric };
+	shm = (struct sv_shm){ .user = { deliver, sv_peer_receive }, .fabric = &fabric };
 	peer = (struct sv_peer){ .mine = &pair->side[mine],
 				 .theirs = &pair->side[!mine],
 				 .public = &public,

@@ -35,6 +35,7 @@ void sim_link_choose_faults(struct sim *sim)
 		link->read_psns = 2U << sim_below(sim, 6);
 	} else {
 		link->far = sim_chance(sim, 50);
+		link->express = sim_chance(sim, 70);
 		link->unfetched = sometimes(sim, 20);
 		link->max_window = link->read_psns = sim_chance(sim, 50) ? 1 << 22 : 32;
 	}
@@ -162,7 +163,7 @@ void sim_link_deliver(struct sim_node *node)
 	trace(node->sim, "arrives", &packet->pkt);
 	if (qp && pkt.opcode == SV_NOTE_DROPPED) {
 		sv_engine_loss(qp, (const char *)pkt.data, pkt.length);
-	} else if (qp) {
+	} else if (qp && !sim_express_input(qp, &pkt)) {
 		sv_engine_input(qp, &pkt);
 		/* A real link answers some packets at once, and others after a batch. */
 		(sim_chance(node->sim, 50) ? sv_engine_transmit : sv_qp_schedule)(qp);

@@ -219,15 +219,6 @@ void sim_connect(struct sv_qp *a, struct sv_qp *b, struct ibv_qp_attr attr)
 	bring_up(b, a, attr);
 }
 
-int sim_post_send(struct sv_qp *qp, struct ibv_send_wr wr)
-{
-	struct ibv_send_wr *bad;
-	int error = sv_sq_post(qp, &wr, &bad, false);
-
-	sv_engine_transmit(qp);
-	return error;
-}
-
 int sim_post_recv(struct sv_qp *qp, struct sv_srq *srq, uint64_t wr_id, struct sim_buffer *buffer)
 {
 	struct ibv_recv_wr wr = { .wr_id = wr_id, .sg_list = buffer->sge, .num_sge = buffer->sge_count }, *bad;

@@ -45,6 +45,7 @@ static void choose_carriage(struct sv_qp *qp)
 		.read_psns = link->read_psns,
 		.far_bytes = link->far && sv_qp_is_reliable(qp) ? 4096 : 0,
 		.lossy = link->wire,
+		.express = link->express && sv_qp_is_reliable(qp),
 	};
 }
 

@@ -11,8 +11,9 @@
 #define SIM_CANARY 0xcd
 
 struct sim_link {
-	bool wire; /* RoCEv2 packets that can vanish; otherwise shared memory's, which cannot */
-	bool far;  /* large payloads stay with the sender, on shared memory */
+	bool wire;    /* RoCEv2 packets that can vanish; otherwise shared memory's, which cannot */
+	bool far;     /* large payloads stay with the sender, on shared memory */
+	bool express; /* the hosts use the express path, on shared memory */
 	uint8_t drop, repeat, reorder, full, unfetched; /* how often, in percent */
 	uint32_t capacity;                              /* packets on their way in one direction */
 	uint32_t max_window, read_psns;
@@ -43,6 +44,7 @@ struct sim {
 	struct sim_link link;
 	struct sim_node nodes[2];
 	struct sim_buffer *buffers;
+	uint64_t express_packets;
 };
 
 /* Prints each packet and explanation. */
@@ -121,9 +123,14 @@ struct ibv_qp_attr sim_attr(enum ibv_mtu mtu);
 /* Takes both QPs from RESET to RTS, with first PSNs that often wrap soon. */
 void sim_connect(struct sv_qp *a, struct sv_qp *b, struct ibv_qp_attr attr);
 
-/* Returns an errno. */
-int sim_post_send(struct sv_qp *qp, struct ibv_send_wr wr);
 /* To the SRQ, or to the QP if that is NULL. Returns an errno. */
 int sim_post_recv(struct sv_qp *qp, struct sv_srq *srq, uint64_t wr_id, struct sim_buffer *buffer);
 /* `tag` may be NULL. */
 bool sim_poll(struct sv_cq *cq, struct ibv_wc *wc, uint64_t *tag);
+
+/* express.c */
+
+/* Returns an errno. */
+int sim_post_send(struct sv_qp *qp, struct ibv_send_wr wr);
+/* False leaves the packet for sv_engine_input(). */
+bool sim_express_input(struct sv_qp *qp, const struct sv_pkt *pkt);

@@ -95,7 +95,7 @@ static void the_kernel_steers_every_opcode_and_slot_as_we_compute(void **state s
 
 			sv_udp_send(&tx, &pkt, slot % 2 ? &ipv4 : &ipv6, &counters);
 			sv_udp_flush(&tx);
-			receive(sv_udp_slot_of(&pkt), 1);
+			receive(sv_pkt_slot(&pkt), 1);
 			assert_int_equal(seen_count, 1);
 		}
 	}

@@ -1,0 +1,157 @@
+/*
+ * The express path, for the usual case: a SEND or WRITE of one packet on a reliable QP with nothing else going on, and
+ * its ACK. It decides nothing. Where a test here fails nothing has changed, and the host gives the same request or
+ * packet to the roles, which hold the rules and give the verdict.
+ */
+#pragma once
+
+#include "engine/roles.h"
+
+/* The full tests behind `sends` and `receives` in struct sv_express, which they set and return. */
+sv_noinline uint8_t sv_express_open_sends(struct sv_qp *qp);
+sv_noinline uint8_t sv_express_open_receives(struct sv_qp *qp);
+
+/* The QP's type, if requests posted now may be offered to sv_express_load(), in order, until one is declined. Or 0. */
+static sv_always_inline uint8_t sv_express_sends(struct sv_qp *qp)
+{
+	return sv_likely(qp->express.sends) ? qp->express.sends : qp->carriage.express ? sv_express_open_sends(qp) : 0;
+}
+
+/* SEND and WRITE, with or without immediate data. */
+static sv_always_inline bool sv_express_carries(unsigned opcode)
+{
+	return opcode <= IBV_WR_SEND_WITH_IMM;
+}
+
+/* The payload of the next request, whose opcode is one of those; or NULL. */
+static sv_always_inline const void *sv_express_load(struct sv_qp *qp, const struct sv_wqe *wqe, uint8_t transport)
+{
+	if (sv_unlikely((wqe->flags & (IBV_SEND_FENCE | SV_WQE_LOCAL)) || wqe->length > qp->express.max_length ||
+			(transport == SV_XRC && sv_slot_of(wqe->srq) != qp->req.peer_slot)))
+		return NULL;
+	if (!wqe->sge_count)
+		return wqe->sge;
+	return sv_sge_reach(qp->adapter, qp->pd, wqe->sge, wqe->length, 0, &qp->express.send_key);
+}
+
+/* All of its packet but the payload. `opcode` is the request's own. */
+static sv_always_inline void sv_express_describe(const struct sv_qp *qp, const struct sv_wqe *wqe, uint8_t transport,
+						 unsigned opcode, struct sv_pkt *pkt)
+{
+	sv_request_begin(pkt, qp, wqe, transport | sv_operation_of(opcode, true, true));
+	pkt->flags = SV_PKT_ACK_REQUEST | (sv_wqe_solicits(wqe, opcode) ? SV_PKT_SOLICITED : 0);
+	pkt->length = wqe->length;
+}
+
+static sv_always_inline void sv_express_sent(struct sv_qp *qp, struct sv_wqe *wqe)
+{
+	struct sv_requester *req = &qp->req;
+
+	wqe->first_psn = req->psn;
+	wqe->psns = 1;
+	req->psn = req->highest = req->asked_at = sv_psn_add(req->psn, 1);
+	qp->sq.started = ++qp->sq.next;
+	sv_count_sent(qp, wqe->length);
+}
+
+/* Takes a plain ACK. If it returns false, it may have completed the requests that it could. */
+static sv_always_inline bool sv_express_acknowledge(struct sv_qp *qp, const struct sv_pkt *ack)
+{
+	struct sv_requester *req = &qp->req;
+	uint32_t left = sv_psn_span(req->unacked, ack->psn) + 1;
+
+	if (sv_unlikely(sv_express_sends(qp) != (ack->opcode == (SV_RC | SV_ACK) ? IBV_QPT_RC : IBV_QPT_XRC_SEND) ||
+			left > sv_psn_span(req->unacked, req->psn)))
+		return false;
+	do {
+		const struct sv_wqe *wqe = sv_sq_at(&qp->sq, qp->sq.done);
+
+		if (sv_unlikely(wqe->psns != 1 || (wqe->flags & (SV_WQE_ANSWERED | SV_WQE_DEVICE))))
+			return false;
+		req->unacked = sv_psn_add(req->unacked, 1);
+		sv_sq_complete(qp, IBV_WC_SUCCESS);
+	} while (--left);
+	sv_count(qp->device->counters, SV_COUNT_RX_PACKETS, 1);
+	return true;
+}
+
+static sv_always_inline bool sv_express_expects(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
+{
+	uint8_t type = traits & SV_HAS_XRCETH ? IBV_QPT_XRC_RECV : IBV_QPT_RC;
+
+	return (sv_likely(qp->express.receives == type) || sv_express_open_receives(qp) == type) &&
+	       pkt->src_qp == qp->attr.dest_qp_num && pkt->psn == qp->resp.psn && pkt->mtu == qp->attr.path_mtu &&
+	       pkt->length <= qp->express.max_length;
+}
+
+static sv_always_inline bool sv_express_write(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t pd)
+{
+	struct sv_key_use use = { pkt->rkey, pd, qp->ibv.qp_num, IBV_ACCESS_REMOTE_WRITE, pkt->va, pkt->length };
+	void *to;
+
+	if (sv_unlikely(pkt->length != pkt->dma_length || !(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE)))
+		return false;
+	return !pkt->length || ((to = sv_key_reach(qp->adapter, &use, true, &qp->express.remote_key)) &&
+				sv_copy(to, pkt->data, pkt->length));
+}
+
+/* Whether a packet with this opcode and these flags may be offered to sv_express_execute(). */
+static sv_always_inline bool sv_express_suits(uint8_t opcode, unsigned flags)
+{
+	unsigned transport = opcode & SV_TRANSPORT_MASK;
+	uint32_t traits = sv_traits[opcode];
+
+	return (flags & ~SV_PKT_SOLICITED) == SV_PKT_ACK_REQUEST && (transport == SV_RC || transport == SV_XRC) &&
+	       (traits & (SV_IS_SEND | SV_IS_WRITE)) &&
+	       (traits & (SV_STARTS | SV_ENDS | SV_HAS_IETH)) == (SV_STARTS | SV_ENDS);
+}
+
+/* Executes a request. The host then sends sv_express_ack(), or calls sv_express_owe_ack(). */
+static sv_always_inline bool sv_express_execute(struct sv_qp *qp, const struct sv_pkt *pkt)
+{
+	uint32_t traits = sv_traits[pkt->opcode];
+	struct sv_responder *resp = &qp->resp;
+	struct sv_srq *srq = qp->srq;
+
+	if (sv_unlikely(!sv_express_expects(qp, pkt, traits)))
+		return false;
+	if (traits & SV_HAS_XRCETH) {
+		srq = sv_srq_find(qp->adapter, pkt->srq);
+		if (sv_unlikely(!srq || !srq->xrcd || srq->xrcd->domain != qp->xrc_domain))
+			return false;
+	}
+	if (traits & SV_IS_SEND) {
+		struct sv_arrival arrival = sv_connected_arrival(qp, pkt, traits, pkt->length);
+
+		if (sv_unlikely(!sv_recv_whole(qp, srq, pkt->data, &arrival)))
+			return false;
+	} else {
+		if (((traits & SV_HAS_IMM) && !sv_rq_fill(srq ? &srq->rq : &qp->rq)) ||
+		    !sv_express_write(qp, pkt, traits & SV_HAS_XRCETH ? srq->ibv.pd->handle : qp->pd))
+			return false;
+		if (traits & SV_HAS_IMM) {
+			struct sv_arrival arrival = sv_connected_arrival(qp, pkt, traits, pkt->length);
+
+			sv_recv_notice(qp, srq, &arrival);
+		}
+	}
+	resp->psn = sv_psn_add(resp->psn, 1);
+	resp->msn = sv_psn_add(resp->msn, 1);
+	sv_count_received(qp, pkt->length);
+	return true;
+}
+
+static sv_always_inline void sv_express_ack(const struct sv_qp *qp, uint8_t transport, struct sv_pkt *ack)
+{
+	sv_pkt_begin(ack, qp, transport | SV_ACK, sv_psn_add(qp->resp.psn, SV_PSN_MASK));
+	ack->msn = qp->resp.msn;
+}
+
+/* Leaves the ACK to the responder's next turn. */
+static inline void sv_express_owe_ack(struct sv_qp *qp)
+{
+	sv_qp_leave_express(qp);
+	qp->resp.syndrome = SV_ACK_NO_CREDITS;
+	qp->resp.ack_due = true;
+	sv_qp_schedule(qp);
+}

@@ -1,0 +1,131 @@
+/* Executes a request, and takes an ACK, straight from a peer's ring. */
+#include "runtime/express.h"
+
+#include "engine/express.h"
+#include "link/frame_read.h"
+#include "link/frame_write.h"
+#include "runtime/routing.h"
+#include "runtime/xrc.h"
+
+static sv_always_inline void take_ack(struct sv_peer *peer, uint64_t field)
+{
+	struct sv_pkt ack;
+	struct sv_qp *qp;
+
+	sv_frame_read_ack(field, &ack);
+	qp = sv_qp_find(&sv_rt.adapter, ack.dest_qp);
+	if (sv_unlikely(!qp || !sv_express_acknowledge(qp, &ack)))
+		sv_peer_deliver_ack(peer, field);
+}
+
+static sv_always_inline void answer(struct sv_qp *qp, uint8_t transport)
+{
+	struct sv_peer *peer = sv_rt.shm.by_slot[qp->req.peer_slot];
+	struct sv_pkt ack;
+
+	sv_express_ack(qp, transport, &ack);
+	if (sv_unlikely(!peer || !sv_peer_keep_ack(peer, &ack))) {
+		sv_express_owe_ack(qp);
+		return;
+	}
+	sv_count(qp->device->counters, SV_COUNT_TX_PACKETS, 1);
+	if (sv_unlikely(!sv_peer_can_wait(peer)))
+		sv_rt.shm.acks_to_weigh = true;
+}
+
+/* Returns how many cells the frame took, or 0 if it was left alone. */
+static sv_always_inline uint32_t take_request(struct sv_peer *peer, const struct sv_frame *frame, uint8_t opcode,
+					      unsigned flags)
+{
+	uint8_t transport = opcode & SV_TRANSPORT_MASK;
+	struct sv_target *target = NULL;
+	struct sv_path no_path;
+	struct sv_qp *qp;
+	struct sv_pkt pkt = { 0 };
+	uint32_t cells;
+
+	if (!sv_express_suits(opcode, flags) || !(cells = sv_peer_decode(peer, frame, opcode, flags, &pkt, &no_path)))
+		return 0;
+	if (transport == SV_XRC)
+		qp = (target = sv_target_find(pkt.dest_qp)) ? sv_target_responder(target) : NULL;
+	else
+		qp = sv_qp_find(&sv_rt.adapter, pkt.dest_qp);
+	if (sv_unlikely(!qp || !sv_is_addressed(qp, sv_frame_device(frame)) || !sv_express_execute(qp, &pkt)))
+		return 0;
+	if (target)
+		sv_target_advance(target);
+	answer(qp, transport);
+	sv_runtime_note_traffic();
+	return cells;
+}
+
+static sv_always_inline bool is_plain(const struct sv_frame *frame, uint8_t opcode)
+{
+	return sv_frame_opcode(frame) == opcode && sv_frame_flags(frame) == SV_PKT_ACK_REQUEST;
+}
+
+static sv_always_inline uint32_t take_frame(struct sv_peer *peer, const struct sv_frame *frame, uint8_t opcode,
+					    unsigned flags)
+{
+	uint32_t cells;
+
+	if (frame->ack)
+		take_ack(peer, frame->ack);
+	cells = take_request(peer, frame, opcode, flags);
+	return sv_likely(cells) ? cells : sv_peer_deliver(peer);
+}
+
+/* The commonest requests get the same body with constants. */
+static sv_always_inline uint32_t take_send(struct sv_peer *peer, const struct sv_frame *frame)
+{
+	return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST);
+}
+
+static sv_always_inline uint32_t take_write(struct sv_peer *peer, const struct sv_frame *frame)
+{
+	return take_frame(peer, frame, SV_RC | SV_WRITE_ONLY, SV_PKT_ACK_REQUEST);
+}
+
+static sv_always_inline uint32_t take_xrc_send(struct sv_peer *peer, const struct sv_frame *frame)
+{
+	return take_frame(peer, frame, SV_XRC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST);
+}
+
+/* It reads the header afresh, so that the caller's copy can stay in registers. */
+static sv_noinline sv_flatten uint32_t take_afresh(struct sv_peer *peer)
+{
+	struct sv_frame frame;
+
+	sv_peer_peek(peer, &frame);
+	return take_frame(peer, &frame, sv_frame_opcode(&frame), sv_frame_flags(&frame));
+}
+
+static sv_always_inline uint32_t take_any(struct sv_peer *peer, const struct sv_frame *frame)
+{
+	if (is_plain(frame, SV_RC | SV_SEND_ONLY))
+		return take_send(peer, frame);
+	if (is_plain(frame, SV_RC | SV_WRITE_ONLY))
+		return take_write(peer, frame);
+	return is_plain(frame, SV_XRC | SV_SEND_ONLY) ? take_xrc_send(peer, frame) : take_afresh(peer);
+}
+
+sv_noinline sv_flatten unsigned sv_express_receive(struct sv_peer *peer)
+{
+	return sv_peer_read_batch(peer, take_any);
+}
+
+static sv_noinline sv_flatten unsigned receive_other(struct sv_peer *peer)
+{
+	struct sv_frame frame;
+
+	return sv_peer_peek_lone(peer, &frame) ? sv_peer_read_lone(peer, &frame, take_any) : sv_express_receive(peer);
+}
+
+sv_noinline sv_flatten unsigned sv_express_receive_lone(struct sv_peer *peer)
+{
+	struct sv_frame frame;
+
+	if (sv_likely(sv_peer_peek_lone(peer, &frame) && is_plain(&frame, SV_RC | SV_SEND_ONLY)))
+		return sv_peer_read_lone(peer, &frame, take_send);
+	return receive_other(peer);
+}
