@@ -28,11 +28,9 @@ static sv_cold enum sv_turn fail_for_reason(struct sv_qp *qp)
 	return fail(qp, sv_reasons[qp->adapter->why.reason].status);
 }
 
-/* For a request that took no PSNs. */
 static enum sv_turn finish(struct sv_qp *qp)
 {
-	qp->sq.started = ++qp->sq.next;
-	sv_sq_complete(qp, IBV_WC_SUCCESS);
+	sv_requester_finish(qp);
 	return SV_TURN_MORE;
 }
 

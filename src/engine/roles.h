@@ -122,6 +122,13 @@ static sv_always_inline enum sv_sent sv_engine_send(struct sv_qp *qp, const stru
 
 enum sv_turn sv_requester_step(struct sv_qp *qp);
 
+/* Ends the next request, which took no PSNs. All before it are complete. */
+static sv_always_inline void sv_requester_finish(struct sv_qp *qp)
+{
+	qp->sq.started = ++qp->sq.next;
+	sv_sq_complete(qp, IBV_WC_SUCCESS);
+}
+
 void sv_completer_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits);
 
 /* retry.c */

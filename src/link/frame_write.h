@@ -4,7 +4,7 @@
 #include "link/frame.h"
 #include "link/peer.h"
 
-#define SV_PREFETCH_CELLS 8
+#define SV_PREFETCH_FRAMES 8
 
 /* For sv_peer_reserve(), when the room last seen has run out or the ring wraps. */
 bool sv_peer_make_room(struct sv_peer *peer, uint32_t cells);
@@ -107,6 +107,16 @@ static sv_always_inline void sv_frame_write_extensions(uint8_t *at, const struct
 		sv_frame_append(at, path, sizeof(*path));
 }
 
+/* For the frame that is `ahead` more of this size away. Past the ring's end that is a wasted hint, and no more. */
+static sv_always_inline void sv_frame_warm(const struct sv_frame *frame, uint32_t cells, uint32_t ahead)
+{
+	uintptr_t at = (uintptr_t)frame + (uintptr_t)ahead * cells * SV_CACHE_LINE;
+
+	sv_prefetch_for_writing((const void *)at);
+	if (cells > 1)
+		sv_prefetch_for_writing((const void *)(at + SV_CACHE_LINE));
+}
+
 /* Where the payload goes, or NULL if the ring is full. A frame that is begun need not be ended. */
 static sv_always_inline void *sv_peer_begin_frame(struct sv_peer *peer, struct sv_frame_size size)
 {
@@ -127,14 +137,14 @@ static sv_always_inline void sv_peer_end_frame(struct sv_peer *peer, struct sv_f
 	uint32_t traits = sv_traits[pkt->opcode], length = pkt->length;
 
 	/*
-	 * The reader has the lines ahead from the last lap, and taking them now keeps that wait out of later posts.
-	 * Only in a stream: the reader of a lone frame would then miss on the cell after it.
+	 * The reader has the lines ahead from the last lap, and taking them now keeps that wait out of later posts. Its
+	 * own prefetching takes some back, so the next is asked for again. Only in a stream: the reader of a lone frame
+	 * would then miss on the cell after it.
 	 */
 	if (size.cells <= 2 && (++peer->burst > SV_STREAM_FRAMES || peer->streaming)) {
 		length |= SV_FRAME_STREAMING;
-		sv_prefetch_for_writing(sv_ring_cell(peer->mine, peer->written + SV_PREFETCH_CELLS * size.cells));
-		if (size.cells == 2)
-			sv_prefetch_for_writing(sv_ring_cell(peer->mine, peer->written + SV_PREFETCH_CELLS * 2 + 1));
+		sv_frame_warm(frame, size.cells, 1);
+		sv_frame_warm(frame, size.cells, SV_PREFETCH_FRAMES);
 	}
 	sv_frame_write_extensions((uint8_t *)(frame + 1), pkt, traits, flags, path);
 	frame->length = length;

@@ -5,7 +5,7 @@
 
 struct sv_peer;
 
-/* Posts and sends a request that is alone in its chain and of a common kind. On false nothing was posted. */
+/* Posts, sends and settles a request that is alone in its chain and of a common kind. On false nothing was posted. */
 bool sv_express_post(struct sv_qp *qp, const struct ibv_send_wr *wr);
 
 /* For any other chain. Before it is posted: the peer whose ring its requests may go straight into, or NULL. */

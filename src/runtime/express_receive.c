@@ -7,6 +7,9 @@
 #include "runtime/routing.h"
 #include "runtime/xrc.h"
 
+/* In a batch one ACK answers a run of requests to this RC QP. It is sent before the roles see any other packet. */
+static struct sv_qp *run;
+
 static sv_always_inline void take_ack(struct sv_peer *peer, uint64_t field)
 {
 	struct sv_pkt ack;
@@ -33,15 +36,30 @@ static sv_always_inline void answer(struct sv_qp *qp, uint8_t transport)
 		sv_rt.shm.acks_to_weigh = true;
 }
 
-/* Returns how many cells the frame took, or 0 if it was left alone. */
+static sv_noinline sv_flatten void end_run(void)
+{
+	if (run)
+		answer(run, SV_RC);
+	run = NULL;
+}
+
+static sv_always_inline struct sv_qp *find_in_batch(uint32_t qp_num)
+{
+	if (sv_likely(run && run->ibv.qp_num == qp_num))
+		return run;
+	end_run();
+	return sv_qp_find(&sv_rt.adapter, qp_num);
+}
+
+/* Returns how many cells the frame took, or 0 if it was left alone. `may_run` is for RC in a batch. */
 static sv_always_inline uint32_t take_request(struct sv_peer *peer, const struct sv_frame *frame, uint8_t opcode,
-					      unsigned flags)
+					      unsigned flags, bool may_run)
 {
 	uint8_t transport = opcode & SV_TRANSPORT_MASK;
 	struct sv_target *target = NULL;
+	struct sv_pkt pkt = { 0 };
 	struct sv_path no_path;
 	struct sv_qp *qp;
-	struct sv_pkt pkt = { 0 };
 	uint32_t cells;
 
 	if (!sv_express_suits(opcode, flags) || !(cells = sv_peer_decode(peer, frame, opcode, flags, &pkt, &no_path)))
@@ -49,46 +67,30 @@ static sv_always_inline uint32_t take_request(struct sv_peer *peer, const struct
 	if (transport == SV_XRC)
 		qp = (target = sv_target_find(pkt.dest_qp)) ? sv_target_responder(target) : NULL;
 	else
-		qp = sv_qp_find(&sv_rt.adapter, pkt.dest_qp);
+		qp = may_run ? find_in_batch(pkt.dest_qp) : sv_qp_find(&sv_rt.adapter, pkt.dest_qp);
 	if (sv_unlikely(!qp || !sv_is_addressed(qp, sv_frame_device(frame)) || !sv_express_execute(qp, &pkt)))
 		return 0;
 	if (target)
 		sv_target_advance(target);
-	answer(qp, transport);
+	if (may_run)
+		run = qp;
+	else
+		answer(qp, transport);
 	sv_runtime_note_traffic();
 	return cells;
 }
 
-static sv_always_inline bool is_plain(const struct sv_frame *frame, uint8_t opcode)
-{
-	return sv_frame_opcode(frame) == opcode && sv_frame_flags(frame) == SV_PKT_ACK_REQUEST;
-}
-
 static sv_always_inline uint32_t take_frame(struct sv_peer *peer, const struct sv_frame *frame, uint8_t opcode,
-					    unsigned flags)
+					    unsigned flags, bool may_run)
 {
 	uint32_t cells;
 
 	if (frame->ack)
 		take_ack(peer, frame->ack);
-	cells = take_request(peer, frame, opcode, flags);
-	return sv_likely(cells) ? cells : sv_peer_deliver(peer);
-}
-
-/* The commonest requests get the same body with constants. */
-static sv_always_inline uint32_t take_send(struct sv_peer *peer, const struct sv_frame *frame)
-{
-	return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST);
-}
-
-static sv_always_inline uint32_t take_write(struct sv_peer *peer, const struct sv_frame *frame)
-{
-	return take_frame(peer, frame, SV_RC | SV_WRITE_ONLY, SV_PKT_ACK_REQUEST);
-}
-
-static sv_always_inline uint32_t take_xrc_send(struct sv_peer *peer, const struct sv_frame *frame)
-{
-	return take_frame(peer, frame, SV_XRC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST);
+	if (sv_likely(cells = take_request(peer, frame, opcode, flags, may_run)))
+		return cells;
+	end_run();
+	return sv_peer_deliver(peer);
 }
 
 /* It reads the header afresh, so that the caller's copy can stay in registers. */
@@ -96,29 +98,51 @@ static sv_noinline sv_flatten uint32_t take_afresh(struct sv_peer *peer)
 {
 	struct sv_frame frame;
 
+	end_run();
 	sv_peer_peek(peer, &frame);
-	return take_frame(peer, &frame, sv_frame_opcode(&frame), sv_frame_flags(&frame));
+	return take_frame(peer, &frame, sv_frame_opcode(&frame), sv_frame_flags(&frame), false);
 }
 
-static sv_always_inline uint32_t take_any(struct sv_peer *peer, const struct sv_frame *frame)
+/* The commonest requests get the same body with constants. */
+static sv_always_inline bool is_plain(const struct sv_frame *frame, uint8_t opcode)
 {
-	if (is_plain(frame, SV_RC | SV_SEND_ONLY))
-		return take_send(peer, frame);
+	return sv_frame_opcode(frame) == opcode && sv_frame_flags(frame) == SV_PKT_ACK_REQUEST;
+}
+
+static sv_always_inline uint32_t take_lone_send(struct sv_peer *peer, const struct sv_frame *frame)
+{
+	return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, false);
+}
+
+static sv_always_inline uint32_t take_other(struct sv_peer *peer, const struct sv_frame *frame)
+{
+	if (is_plain(frame, SV_XRC | SV_SEND_ONLY))
+		return take_frame(peer, frame, SV_XRC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, false);
+	return take_afresh(peer);
+}
+
+static sv_always_inline uint32_t take_in_batch(struct sv_peer *peer, const struct sv_frame *frame)
+{
+	if (sv_likely(is_plain(frame, SV_RC | SV_SEND_ONLY)))
+		return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, true);
 	if (is_plain(frame, SV_RC | SV_WRITE_ONLY))
-		return take_write(peer, frame);
-	return is_plain(frame, SV_XRC | SV_SEND_ONLY) ? take_xrc_send(peer, frame) : take_afresh(peer);
+		return take_frame(peer, frame, SV_RC | SV_WRITE_ONLY, SV_PKT_ACK_REQUEST, true);
+	return take_other(peer, frame);
 }
 
 sv_noinline sv_flatten unsigned sv_express_receive(struct sv_peer *peer)
 {
-	return sv_peer_read_batch(peer, take_any);
+	unsigned frames = sv_peer_read_batch(peer, take_in_batch);
+
+	end_run();
+	return frames;
 }
 
 static sv_noinline sv_flatten unsigned receive_other(struct sv_peer *peer)
 {
 	struct sv_frame frame;
 
-	return sv_peer_peek_lone(peer, &frame) ? sv_peer_read_lone(peer, &frame, take_any) : sv_express_receive(peer);
+	return sv_peer_peek_lone(peer, &frame) ? sv_peer_read_lone(peer, &frame, take_other) : sv_express_receive(peer);
 }
 
 sv_noinline sv_flatten unsigned sv_express_receive_lone(struct sv_peer *peer)
@@ -126,6 +150,6 @@ sv_noinline sv_flatten unsigned sv_express_receive_lone(struct sv_peer *peer)
 	struct sv_frame frame;
 
 	if (sv_likely(sv_peer_peek_lone(peer, &frame) && is_plain(&frame, SV_RC | SV_SEND_ONLY)))
-		return sv_peer_read_lone(peer, &frame, take_send);
+		return sv_peer_read_lone(peer, &frame, take_lone_send);
 	return receive_other(peer);
 }

@@ -4,13 +4,17 @@
 #include "engine/express.h"
 #include "link/frame_write.h"
 #include "runtime/host.h"
-#include "runtime/runtime.h"
+#include "runtime/progress.h"
+
+static sv_always_inline uint32_t traits_of(uint8_t transport, unsigned opcode)
+{
+	return sv_traits[transport | sv_operation_of(opcode, true, true)];
+}
 
 static sv_always_inline bool write_request(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer,
 					   uint8_t transport, unsigned opcode)
 {
-	uint32_t traits = sv_traits[transport | sv_operation_of(opcode, true, true)];
-	struct sv_frame_size size = sv_frame_size(traits, 0, wqe->length);
+	struct sv_frame_size size = sv_frame_size(traits_of(transport, opcode), 0, wqe->length);
 	struct sv_pkt pkt = { 0 };
 	const void *from;
 	void *to;
@@ -46,34 +50,72 @@ sv_noinline void sv_express_transmit(struct sv_qp *qp, struct sv_peer *peer)
 		sv_engine_transmit(qp);
 }
 
+static sv_noinline void leave_to_roles(struct sv_qp *qp)
+{
+	sv_engine_transmit(qp);
+	sv_progress_settle(false);
+}
+
 static sv_always_inline bool post(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_peer *peer,
 				  uint8_t transport, unsigned opcode)
 {
+	uint32_t header = sv_frame_size(traits_of(transport, opcode), 0, 0).header;
 	struct sv_wqe *wqe;
 
+	/* Taking the line from the reader, which spins on it, overlaps with the checks. */
+	if (opcode != IBV_WR_RDMA_WRITE)
+		sv_prefetch_for_writing(sv_peer_next_frame(peer));
 	if (sv_unlikely(sv_sq_append(qp, wr, &wqe)))
 		return false;
-	if (sv_likely(write_request(qp, wqe, peer, transport, opcode)))
+	if (sv_likely(wqe->length <= SV_CACHE_LINE - header ? write_request(qp, wqe, peer, transport, opcode)
+							    : write_any(qp, wqe, peer)))
 		sv_peer_announce(peer);
 	else
-		sv_engine_transmit(qp);
+		leave_to_roles(qp);
 	return true;
+}
+
+static sv_always_inline bool post_mapped(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_peer *peer,
+					 bool write)
+{
+	struct sv_wqe *wqe;
+
+	if (write)
+		sv_shortcut_warm(peer, wr->wr.rdma.remote_addr);
+	if (sv_unlikely(sv_sq_append(qp, wr, &wqe)))
+		return false;
+	if (sv_likely(sv_shortcut_map_at_once(qp, wqe, peer, write)))
+		sv_requester_finish(qp);
+	else
+		sv_engine_transmit(qp);
+	sv_progress_settle(false);
+	return true;
+}
+
+static sv_noinline sv_flatten bool post_other(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_peer *peer)
+{
+	if (peer->views && qp->ibv.qp_type == IBV_QPT_RC) {
+		if (wr->opcode == IBV_WR_RDMA_WRITE)
+			return post_mapped(qp, wr, peer, true);
+		if (wr->opcode == IBV_WR_RDMA_READ)
+			return post_mapped(qp, wr, peer, false);
+	}
+	return sv_express_carries(wr->opcode) && post(qp, wr, peer, sv_transport_of(qp), wr->opcode);
 }
 
 /* The commonest requests get the same body with constants. */
 bool sv_express_post(struct sv_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct sv_peer *peer = sv_express_peer(qp);
+	bool rc = qp->ibv.qp_type == IBV_QPT_RC;
 
 	if (sv_unlikely(!peer || peer->self || !wr || wr->next))
 		return false;
-	/* Taking the line from the reader, which spins on it, overlaps with the checks. */
-	sv_prefetch_for_writing(sv_peer_next_frame(peer));
-	if (sv_likely(qp->ibv.qp_type == IBV_QPT_RC)) {
-		if (sv_likely(wr->opcode == IBV_WR_SEND))
-			return post(qp, wr, peer, SV_RC, IBV_WR_SEND);
-		return wr->opcode == IBV_WR_RDMA_WRITE && post(qp, wr, peer, SV_RC, IBV_WR_RDMA_WRITE);
-	}
-	return qp->ibv.qp_type == IBV_QPT_XRC_SEND && wr->opcode == IBV_WR_SEND &&
-	       post(qp, wr, peer, SV_XRC, IBV_WR_SEND);
+	if (rc && wr->opcode == IBV_WR_SEND)
+		return post(qp, wr, peer, SV_RC, IBV_WR_SEND);
+	if (rc && wr->opcode == IBV_WR_RDMA_WRITE && !peer->views)
+		return post(qp, wr, peer, SV_RC, IBV_WR_RDMA_WRITE);
+	if (qp->ibv.qp_type == IBV_QPT_XRC_SEND && wr->opcode == IBV_WR_SEND)
+		return post(qp, wr, peer, SV_XRC, IBV_WR_SEND);
+	return post_other(qp, wr, peer);
 }

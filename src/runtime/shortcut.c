@@ -225,6 +225,33 @@ static sv_noinline enum sv_direct try_mapped(struct sv_qp *qp, struct sv_wqe *wq
 	return qp->shortcut.copied ? SV_DIRECT_PARTLY : SV_DIRECT_DONE;
 }
 
+void sv_shortcut_warm(const struct sv_peer *peer, uint64_t iova)
+{
+	const struct sv_permit *permit = &peer->views->permit;
+
+	sv_prefetch_for_writing((const void *)((uintptr_t)permit->at + (iova - permit->reach.use.iova)));
+}
+
+bool sv_shortcut_map_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool write)
+{
+	const struct sv_permit *permit = &peer->views->permit;
+	struct iovec piece = { wqe->sge, wqe->length };
+
+	if (sv_unlikely(qp->sq.done != qp->sq.next || (wqe->flags & SV_WQE_LOCAL) || wqe->length - 1 >= CHUNK ||
+			!qp->carriage.shortcuts || !is_permitted(qp, wqe, peer)))
+		return false;
+	if (wqe->sge_count)
+		piece.iov_base = sv_sge_reach(qp->adapter, qp->pd, wqe->sge, wqe->length,
+					      write ? 0 : IBV_ACCESS_LOCAL_WRITE, &qp->express.send_key);
+	if (sv_unlikely(!piece.iov_base ||
+			!sv_mapped_copy(peer, &permit->grant, &permit->reach,
+					permit->at + (wqe->remote_addr - permit->reach.use.iova), write, &piece, 1)))
+		return false;
+	count(qp, wqe->length);
+	sv_count(qp->device->counters, SV_COUNT_MAPPED, 1);
+	return true;
+}
+
 enum sv_direct sv_host_direct(struct sv_qp *qp, struct sv_wqe *wqe, bool idle)
 {
 	struct sv_peer *peer = sv_rt.shm.by_slot[qp->req.peer_slot];

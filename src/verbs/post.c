@@ -13,6 +13,7 @@ static sv_noinline int post_any(const char *verb, struct sv_qp *qp, struct ibv_s
 	if (sv_unlikely(error))
 		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
 	sv_express_transmit(qp, peer);
+	sv_progress_settle(false);
 	return error;
 }
 
@@ -23,7 +24,6 @@ static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struc
 
 	sv_lock(&sv_rt.lock);
 	error = sv_likely(sv_express_post(qp, wr)) ? 0 : post_any(verb, qp, wr, bad, whole);
-	sv_progress_settle(false);
 	sv_unlock_fairly(&sv_rt.lock);
 	return error;
 }
