@@ -252,15 +252,20 @@ void sv_recv_complete(struct sv_qp *qp, const struct sv_arrival *arrival)
 		complete_tagged(qp, use, *arrival);
 }
 
-static sv_always_inline bool store_whole(struct sv_qp *qp, uint32_t pd, const struct ibv_sge *sge, uint32_t sge_count,
-					 const uint8_t *data, uint32_t length)
+static sv_always_inline void *reach(struct sv_qp *qp, const struct sv_srq *srq, const struct ibv_sge *sge,
+				    uint32_t sge_count, uint32_t length)
+{
+	return sge_count ? sv_sge_reach(qp->adapter, pd_of(qp, srq), sge, length, IBV_ACCESS_LOCAL_WRITE,
+					&qp->express.receive_key)
+			 : NULL;
+}
+
+static sv_always_inline bool store_whole(struct sv_qp *qp, const struct sv_srq *srq, const struct ibv_sge *sge,
+					 uint32_t sge_count, const uint8_t *data, uint32_t length)
 {
 	void *to;
 
-	return sv_unlikely(!length) ||
-	       (sge_count &&
-		(to = sv_sge_reach(qp->adapter, pd, sge, length, IBV_ACCESS_LOCAL_WRITE, &qp->express.receive_key)) &&
-		sv_copy(to, data, length));
+	return sv_unlikely(!length) || ((to = reach(qp, srq, sge, sge_count, length)) && sv_copy(to, data, length));
 }
 
 static sv_noinline sv_flatten bool take_whole_tagged(struct sv_qp *qp, const uint8_t *data, struct sv_arrival arrival)
@@ -276,8 +281,7 @@ static sv_noinline sv_flatten bool take_whole_tagged(struct sv_qp *qp, const uin
 	if (tmh.opcode != IBV_TMH_EAGER || !(tag = sv_tags_match(srq->tags, be64toh(tmh.tag))))
 		return false;
 	arrival.length -= sizeof(tmh);
-	if (sv_unlikely(
-		    !store_whole(qp, pd_of(qp, srq), tag->sge, tag->sge_count, data + sizeof(tmh), arrival.length))) {
+	if (sv_unlikely(!store_whole(qp, srq, tag->sge, tag->sge_count, data + sizeof(tmh), arrival.length))) {
 		hold_match(qp, tag, &tmh);
 		return false;
 	}
@@ -287,6 +291,17 @@ static sv_noinline sv_flatten bool take_whole_tagged(struct sv_qp *qp, const uin
 	produce(qp, srq->cq, tag->wr_id, IBV_WC_SUCCESS, &arrival, &info);
 	sv_tags_release(srq->tags, tag);
 	return true;
+}
+
+void *sv_recv_preview(struct sv_qp *qp, uint32_t ahead, uint32_t length)
+{
+	const struct sv_rq *rq = queue_of(qp, qp->srq);
+	const struct sv_rqe *rqe;
+
+	if (ahead >= sv_rq_fill(rq) || (qp->srq && qp->srq->tags))
+		return NULL;
+	rqe = sv_rq_at(rq, rq->taken + ahead);
+	return reach(qp, qp->srq, rqe->sge, rqe->sge_count, length);
 }
 
 void sv_recv_notice(struct sv_qp *qp, struct sv_srq *srq, const struct sv_arrival *arrival)
@@ -300,8 +315,7 @@ static sv_always_inline bool take_whole(struct sv_qp *qp, struct sv_srq *srq, co
 	const struct sv_rq *rq = queue_of(qp, srq);
 	const struct sv_rqe *rqe = sv_rq_at(rq, rq->taken);
 
-	if (sv_unlikely(!sv_rq_fill(rq) ||
-			!store_whole(qp, pd_of(qp, srq), rqe->sge, rqe->sge_count, data, arrival->length)))
+	if (sv_unlikely(!sv_rq_fill(rq) || !store_whole(qp, srq, rqe->sge, rqe->sge_count, data, arrival->length)))
 		return false;
 	take(qp, srq);
 	produce(qp, cq_of(qp, srq), rqe->wr_id, IBV_WC_SUCCESS, arrival, NULL);

@@ -38,6 +38,8 @@ void sv_recv_complete(struct sv_qp *qp, const struct sv_arrival *arrival);
  * goes step by step. A tagged buffer may be in hand by then.
  */
 bool sv_recv_whole(struct sv_qp *qp, struct sv_srq *srq, const uint8_t *data, const struct sv_arrival *arrival);
+/* Where the message that comes `ahead` after the next would go, if it fits an untagged buffer's first SGE; or NULL. */
+void *sv_recv_preview(struct sv_qp *qp, uint32_t ahead, uint32_t length);
 /* Completes the next untagged buffer, which the caller knows to exist, and stores nothing in it. */
 void sv_recv_notice(struct sv_qp *qp, struct sv_srq *srq, const struct sv_arrival *arrival);
 

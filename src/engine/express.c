@@ -1,4 +1,4 @@
-/* When a QP has nothing going on that the express path would have to know of. */
+/* The parts of the express path that run once for many packets. */
 #include "engine/express.h"
 
 uint8_t sv_express_open_sends(struct sv_qp *qp)
@@ -28,4 +28,31 @@ uint8_t sv_express_open_receives(struct sv_qp *qp)
 		return 0;
 	qp->express.max_length = 1U << qp->mtu_shift;
 	return qp->express.receives = (uint8_t)qp->ibv.qp_type;
+}
+
+unsigned sv_express_preview(struct sv_qp *qp, const struct sv_pkt *packets, unsigned count, struct iovec *buffers)
+{
+	uint32_t psn = qp->resp.psn;
+
+	for (unsigned i = 0; i < count; i++) {
+		const struct sv_pkt *pkt = &packets[i];
+
+		if (!sv_express_expects(qp, pkt, sv_traits[pkt->opcode], psn) ||
+		    pkt->length > qp->adapter->limits.max_msg_sz ||
+		    !(buffers[i].iov_base = sv_recv_preview(qp, i, pkt->length)))
+			return i;
+		buffers[i].iov_len = pkt->length;
+		psn = sv_psn_add(psn, sv_psns_for(qp, pkt->length));
+	}
+	return count;
+}
+
+void sv_express_fetched(struct sv_qp *qp, const struct sv_pkt *packets, unsigned count)
+{
+	for (const struct sv_pkt *pkt = packets; pkt < packets + count; pkt++) {
+		struct sv_arrival arrival = sv_connected_arrival(qp, pkt, sv_traits[pkt->opcode], pkt->length);
+
+		sv_recv_notice(qp, qp->srq, &arrival);
+		sv_express_executed(qp, pkt, sv_psns_for(qp, pkt->length));
+	}
 }

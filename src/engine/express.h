@@ -75,13 +75,21 @@ static sv_always_inline bool sv_express_acknowledge(struct sv_qp *qp, const stru
 	return true;
 }
 
-static sv_always_inline bool sv_express_expects(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
+/* Whether the request is from the QP's peer, and has this PSN. */
+static sv_always_inline bool sv_express_expects(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits,
+						uint32_t psn)
 {
 	uint8_t type = traits & SV_HAS_XRCETH ? IBV_QPT_XRC_RECV : IBV_QPT_RC;
 
 	return (sv_likely(qp->express.receives == type) || sv_express_open_receives(qp) == type) &&
-	       pkt->src_qp == qp->attr.dest_qp_num && pkt->psn == qp->resp.psn && pkt->mtu == qp->attr.path_mtu &&
-	       pkt->length <= qp->express.max_length;
+	       pkt->src_qp == qp->attr.dest_qp_num && pkt->psn == psn && pkt->mtu == qp->attr.path_mtu;
+}
+
+static sv_always_inline void sv_express_executed(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t psns)
+{
+	qp->resp.psn = sv_psn_add(qp->resp.psn, psns);
+	qp->resp.msn = sv_psn_add(qp->resp.msn, 1);
+	sv_count_received(qp, pkt->length);
 }
 
 static sv_always_inline bool sv_express_write(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t pd)
@@ -110,10 +118,9 @@ static sv_always_inline bool sv_express_suits(uint8_t opcode, unsigned flags)
 static sv_always_inline bool sv_express_execute(struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	uint32_t traits = sv_traits[pkt->opcode];
-	struct sv_responder *resp = &qp->resp;
 	struct sv_srq *srq = qp->srq;
 
-	if (sv_unlikely(!sv_express_expects(qp, pkt, traits)))
+	if (sv_unlikely(!sv_express_expects(qp, pkt, traits, qp->resp.psn) || pkt->length > qp->express.max_length))
 		return false;
 	if (traits & SV_HAS_XRCETH) {
 		srq = sv_srq_find(qp->adapter, pkt->srq);
@@ -135,11 +142,16 @@ static sv_always_inline bool sv_express_execute(struct sv_qp *qp, const struct s
 			sv_recv_notice(qp, srq, &arrival);
 		}
 	}
-	resp->psn = sv_psn_add(resp->psn, 1);
-	resp->msn = sv_psn_add(resp->msn, 1);
-	sv_count_received(qp, pkt->length);
+	sv_express_executed(qp, pkt, 1);
 	return true;
 }
+
+/*
+ * For whole SENDs of any length on RC, whose payloads the host can fetch together. The first finds their buffers, and
+ * returns how many have one. The second completes those that were then fetched, after which an ACK is due as above.
+ */
+unsigned sv_express_preview(struct sv_qp *qp, const struct sv_pkt *packets, unsigned count, struct iovec *buffers);
+void sv_express_fetched(struct sv_qp *qp, const struct sv_pkt *packets, unsigned count);
 
 static sv_always_inline void sv_express_ack(const struct sv_qp *qp, uint8_t transport, struct sv_pkt *ack)
 {

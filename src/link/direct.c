@@ -22,7 +22,7 @@ enum {
 	WORTH_SPLITTING = 32768, /* mapped bytes that repay a system call for each edge */
 };
 
-_Static_assert(sizeof(((struct sv_guard *)NULL)->remote) == 2 * sizeof(struct iovec), "the guard's iovec");
+_Static_assert(sizeof(((struct sv_guard *)NULL)->remote) == SV_GUARD_PARTS * sizeof(struct iovec), "the guard's iovec");
 
 static void set_can_copy(struct sv_peer *peer, bool can)
 {
@@ -79,20 +79,27 @@ static unsigned aim(struct sv_guard *guard, uint64_t address, uint64_t length, b
 	return body < length ? 2 : 1;
 }
 
-static bool copy_by_kernel(struct sv_peer *peer, const struct sv_grant *grant, const struct sv_reach *reach, bool write,
-			   const struct iovec *pieces, unsigned count)
+/* The guard has its parts, but for the first one's address. Returns the number of bytes copied, or -1. */
+static long call_kernel(struct sv_peer *peer, const struct sv_grant *grant, const struct sv_reach *reach, bool write,
+			const struct iovec *pieces, unsigned count, unsigned parts)
 {
-	struct sv_guard *guard = &peer->mine->guard;
-	unsigned parts = aim(guard, grant->address, reach->use.length, write);
 	long copied = 0;
 
 	if (sv_guard_raise(peer, grant, reach))
 		copied = syscall(write ? SYS_process_vm_writev : SYS_process_vm_readv, peer->pid, pieces, count,
-				 guard->remote, parts, 0);
+				 peer->mine->guard.remote, parts, 0);
 	sv_guard_lower(peer);
 	if (sv_unlikely(copied < 0) && errno != EFAULT && errno != ENOMEM)
 		set_can_copy(peer, false);
-	return copied == (long)reach->use.length;
+	return copied;
+}
+
+static bool copy_by_kernel(struct sv_peer *peer, const struct sv_grant *grant, const struct sv_reach *reach, bool write,
+			   const struct iovec *pieces, unsigned count)
+{
+	unsigned parts = aim(&peer->mine->guard, grant->address, reach->use.length, write);
+
+	return call_kernel(peer, grant, reach, write, pieces, count, parts) == (long)reach->use.length;
 }
 
 /* A region's partial first and last pages never move, so the kernel copies what lies on either side of a view. */
@@ -132,6 +139,32 @@ bool sv_direct_copy(struct sv_peer *peer, const struct sv_reach *reach, enum sv_
 	    sv_min(grant.address + length, view->end) - sv_max(grant.address, view->start) >= WORTH_SPLITTING)
 		return copy_around_view(peer, grant, *reach, write, pieces, view);
 	return copy_by_kernel(peer, &grant, reach, write, pieces, count);
+}
+
+unsigned sv_direct_fetch_list(struct sv_peer *peer, struct sv_reach reach, const uint64_t *iovas,
+			      const struct iovec *pieces, unsigned count)
+{
+	struct sv_guard *guard = &peer->mine->guard;
+	struct sv_grant first, grant;
+	unsigned parts = 0, whole = 0;
+	long copied;
+
+	if (!sv_direct_records(peer) || peer->self || peer->views)
+		return 0;
+	/* Versions only grow, so if the first grant still holds under the guard, all do. */
+	for (; parts < count; parts++) {
+		reach.use.iova = iovas[parts];
+		reach.use.length = pieces[parts].iov_len;
+		if (!reach.use.length || !sv_grant_look_up(peer, &reach, false, parts ? &grant : &first))
+			break;
+		if (parts)
+			atomic_store_explicit(&guard->remote[parts].base, grant.address, memory_order_relaxed);
+		atomic_store_explicit(&guard->remote[parts].length, reach.use.length, memory_order_relaxed);
+	}
+	copied = parts ? call_kernel(peer, &first, &reach, false, pieces, parts, parts) : 0;
+	for (; whole < parts && copied >= (long)pieces[whole].iov_len; whole++)
+		copied -= (long)pieces[whole].iov_len;
+	return whole;
 }
 
 static bool has_moved_on(const struct sv_guard *guard, uint32_t busy)

@@ -33,6 +33,13 @@ bool sv_direct_check(const struct sv_peer *peer, const struct sv_reach *reach);
 bool sv_direct_copy(struct sv_peer *peer, const struct sv_reach *reach, enum sv_direction direction,
 		    const struct iovec *pieces, unsigned count);
 
+/*
+ * Fetches up to SV_GUARD_PARTS ranges under the key in `reach`, each into its piece, with one system call. Returns how
+ * many were copied whole, counting from the first. The next may have been copied in part.
+ */
+unsigned sv_direct_fetch_list(struct sv_peer *peer, struct sv_reach reach, const uint64_t *iovas,
+			      const struct iovec *pieces, unsigned count);
+
 /* Returns once no peer is copying under this withdrawn key, or through this withdrawn QP. One or both are 0; both stand
  * for any. */
 void sv_direct_revoke(struct sv_shm *shm, uint32_t key_index, uint32_t qp_num);

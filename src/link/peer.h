@@ -24,8 +24,8 @@ struct sv_peer {
 	uint64_t ack;                 /* kept back, in the form of a frame's field; or 0 */
 	uint32_t payload_until;       /* from here on every cell of my ring starts with an old stamp */
 	uint32_t expected;            /* cells that their stream is likely to have filled by the next batch */
-	uint32_t batch_bytes;         /* that the batch in hand has given to the user's `deliver` */
-	bool ack_is_urgent;           /* it answers many frames, whose sender may be waiting with a full queue */
+	uint32_t batch_bytes;         /* of payload in the batch in hand, short frames aside */
+	bool ack_is_urgent;           /* it answers much, whose sender may be waiting with a full queue */
 	uint32_t burst;               /* frames written since one was read */
 	uint16_t ack_serial;
 	uint8_t slot;

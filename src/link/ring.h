@@ -13,6 +13,7 @@
 
 #define SV_RING_CELLS 4096U
 #define SV_RING_ALIGN 128 /* processors fetch lines in pairs */
+#define SV_GUARD_PARTS 7
 
 struct sv_cell {
 	_Alignas(SV_CACHE_LINE) _Atomic uint32_t stamp;
@@ -26,8 +27,10 @@ struct sv_guard {
 	struct {
 		_Atomic uintptr_t base; /* the one thing that the other process writes here: it zeroes the first */
 		_Atomic size_t length;
-	} remote[2]; /* laid out as struct iovec, for the kernel to read */
+	} remote[SV_GUARD_PARTS]; /* laid out as struct iovec, for the kernel to read */
 };
+
+_Static_assert(sizeof(struct sv_guard) <= SV_RING_ALIGN, "a larger guard would move what follows it");
 
 struct sv_side {
 	/* Of the ring that this side reads. */

@@ -1,6 +1,6 @@
 /* Receiving: delivering frames of every kind, and the ACKs that peers keep back. */
-#include "link/direct.h"
-#include "link/frame_read.h"
+#include "link/batch.h"
+#include "link/far.h"
 
 #include <sys/socket.h>
 
@@ -23,22 +23,6 @@ sv_cold void sv_peer_cut_off(struct sv_peer *peer)
 	shutdown(peer->watch.fd, SHUT_RDWR);
 }
 
-static bool fetch(const struct sv_pkt *pkt, uint32_t offset, const struct iovec *to, unsigned count)
-{
-	struct sv_peer *peer = pkt->link;
-	struct sv_reach reach = { .qp_num = pkt->src_qp, .qp_version = pkt->far.version };
-	bool done;
-
-	reach.use.key = pkt->far.lkey;
-	reach.use.iova = pkt->far.iova + offset;
-	for (unsigned i = 0; i < count; i++)
-		reach.use.length += to[i].iov_len;
-	atomic_store_explicit(&peer->mine->fetching, true, memory_order_relaxed);
-	done = sv_direct_copy(peer, &reach, SV_DIRECT_FETCH, to, count);
-	atomic_store_explicit(&peer->mine->fetching, false, memory_order_relaxed);
-	return done;
-}
-
 sv_noinline void sv_peer_deliver_ack(struct sv_peer *peer, uint64_t ack)
 {
 	struct sv_pkt pkt;
@@ -57,7 +41,7 @@ static uint32_t deliver_packet(struct sv_peer *peer, const struct sv_frame *fram
 		sv_peer_cut_off(peer);
 		return 0;
 	}
-	pkt.fetch = fetch;
+	pkt.fetch = sv_far_fetch;
 	pkt.link = peer;
 	return peer->shm->user.deliver(&pkt, peer->slot, sv_frame_device(frame), may_wait) ? cells : 0;
 }

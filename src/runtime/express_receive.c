@@ -2,7 +2,8 @@
 #include "runtime/express.h"
 
 #include "engine/express.h"
-#include "link/frame_read.h"
+#include "link/batch.h"
+#include "link/far.h"
 #include "link/frame_write.h"
 #include "runtime/routing.h"
 #include "runtime/xrc.h"
@@ -80,6 +81,27 @@ static sv_always_inline uint32_t take_request(struct sv_peer *peer, const struct
 	return cells;
 }
 
+/* Large SENDs that have queued up share one system call. Returns how many cells they took. */
+static sv_noinline uint32_t take_far_list(struct sv_peer *peer)
+{
+	struct iovec buffers[SV_GUARD_PARTS];
+	struct sv_far_list list;
+	struct sv_qp *qp;
+	unsigned count;
+
+	sv_far_list_peek(peer, &list);
+	if (list.count < 2 || !(qp = sv_qp_find(&sv_rt.adapter, list.packets->dest_qp)) ||
+	    !sv_is_addressed(qp, list.device))
+		return 0;
+	count = sv_express_preview(qp, list.packets, list.count, buffers);
+	if (count < 2 || !(count = sv_far_list_fetch(peer, &list, buffers, count)))
+		return 0;
+	sv_express_fetched(qp, list.packets, count);
+	answer(qp, SV_RC);
+	sv_runtime_note_traffic();
+	return count;
+}
+
 static sv_always_inline uint32_t take_frame(struct sv_peer *peer, const struct sv_frame *frame, uint8_t opcode,
 					    unsigned flags, bool may_run)
 {
@@ -90,7 +112,7 @@ static sv_always_inline uint32_t take_frame(struct sv_peer *peer, const struct s
 	if (sv_likely(cells = take_request(peer, frame, opcode, flags, may_run)))
 		return cells;
 	end_run();
-	return sv_peer_deliver(peer);
+	return (flags & SV_PKT_FAR) && (cells = take_far_list(peer)) ? cells : sv_peer_deliver(peer);
 }
 
 /* It reads the header afresh, so that the caller's copy can stay in registers. */

@@ -12,7 +12,7 @@
 
 #include "diag/log.h"
 #include "engine/engine.h"
-#include "link/frame_read.h"
+#include "link/batch.h"
 #include "os/system.h"
 #include "runtime/express.h"
 

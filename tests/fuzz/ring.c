@@ -3,7 +3,7 @@
  * Every payload lies within the ring, the engine stores nothing outside a key, and every call returns.
  */
 #include "fuzz.h"
-#include "link/frame_read.h"
+#include "link/batch.h"
 #include "sim/world.h"
 
 #include <sys/mman.h>
