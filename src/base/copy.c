@@ -33,7 +33,8 @@ __asm__(".pushsection .text\n.cfi_startproc\n"
 	"movzbl (%rsi), %eax\nmov %al, (%rdi)\ninc %rsi\ninc %rdi\ndec %rdx\njmp 2b\n"
 	"0:" SUCCEED
 	"3: lea -16(%rdi,%rdx), %r8\nmovups -16(%rsi,%rdx), %xmm4\n"	/* the last 16 bytes go last */
-	"cmp $2048, %rdx\njb 5f\n"
+	"cmp $32, %rdx\nja 7f\nmovups (%rsi), %xmm0\nmovups %xmm0, (%rdi)\nmovups %xmm4, (%r8)\n" SUCCEED
+	"7: cmp $2048, %rdx\njb 5f\n"
 	/* On AMD, `rep movsb` is twenty times slower when the destination is just ahead of the source within a page. */
 	"lea -1(%rdi), %rax\nsub %rsi, %rax\ntest $0xfe0, %eax\njz 5f\n"
 	"lea -1(%rdx), %rcx\nand $-16, %rcx\nrep movsb\n"

@@ -90,7 +90,16 @@ static inline uint32_t sv_cq_fill(const struct sv_cq *cq)
 	       atomic_load_explicit(&cq->consumed, memory_order_acquire);
 }
 
-/* The entry to fill in and then pass on with sv_cq_produce(), or NULL if the CQ is full. */
+/* In a branch that it takes for cold, GCC would zero an entry with `rep stos`, which takes 15 ns to start. */
+static sv_always_inline void sv_cqe_clear(struct sv_cqe *cqe)
+{
+	typedef uint64_t quarter __attribute__((vector_size(sizeof(struct sv_cqe) / 4), aligned(8), may_alias));
+	quarter *part = (quarter *)cqe;
+
+	part[0] = part[1] = part[2] = part[3] = (quarter){ 0 };
+}
+
+/* The zeroed entry to fill in and then pass on with sv_cq_produce(), or NULL if the CQ is full. */
 static sv_always_inline struct sv_cqe *sv_cq_next(struct sv_cq *cq)
 {
 	uint32_t at = atomic_load_explicit(&cq->produced, memory_order_relaxed);
@@ -103,6 +112,7 @@ static sv_always_inline struct sv_cqe *sv_cq_next(struct sv_cq *cq)
 	}
 	cqe = &cq->entries[at & cq->mask];
 	sv_assume(cqe);
+	sv_cqe_clear(cqe);
 	return cqe;
 }
 

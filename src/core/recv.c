@@ -76,19 +76,17 @@ static sv_always_inline void produce(struct sv_qp *qp, struct sv_cq *cq, uint64_
 
 	if (sv_unlikely(!cqe))
 		return;
-	*cqe = (struct sv_cqe){
-		.wc.wr_id = wr_id,
-		.wc.status = status,
-		.wc.opcode = arrival->opcode,
-		.wc.byte_len = arrival->length,
-		.wc.imm_data = arrival->imm,
-		.wc.qp_num = qp->ibv.qp_num,
-		.wc.src_qp = arrival->src_qp,
-		.wc.wc_flags = arrival->wc_flags,
-		.wc.slid = arrival->slid,
-		.wc.sl = arrival->sl,
-		.shared = !qp->rq.max_sge,
-	};
+	cqe->wc.wr_id = wr_id;
+	cqe->wc.status = status;
+	cqe->wc.opcode = arrival->opcode;
+	cqe->wc.byte_len = arrival->length;
+	cqe->wc.imm_data = arrival->imm;
+	cqe->wc.qp_num = qp->ibv.qp_num;
+	cqe->wc.src_qp = arrival->src_qp;
+	cqe->wc.wc_flags = arrival->wc_flags;
+	cqe->wc.slid = arrival->slid;
+	cqe->wc.sl = arrival->sl;
+	cqe->shared = !qp->rq.max_sge;
 	sv_cq_produce(cq, arrival->solicited || status, tag);
 }
 
@@ -268,7 +266,7 @@ static sv_always_inline bool store_whole(struct sv_qp *qp, const struct sv_srq *
 	return sv_unlikely(!length) || ((to = reach(qp, srq, sge, sge_count, length)) && sv_copy(to, data, length));
 }
 
-static sv_noinline sv_flatten bool take_whole_tagged(struct sv_qp *qp, const uint8_t *data, struct sv_arrival arrival)
+static sv_always_inline bool take_whole_tagged(struct sv_qp *qp, const uint8_t *data, struct sv_arrival arrival)
 {
 	struct sv_srq *srq = qp->srq;
 	struct ibv_wc_tm_info info;

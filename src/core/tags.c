@@ -23,7 +23,8 @@ struct sv_tags {
 	struct sv_tag *entries;
 	uint32_t *buckets;
 	struct mask_class *classes;
-	uint32_t bucket_mask, class_count;
+	uint32_t bucket_shift; /* 64, less the bits of a bucket's index */
+	uint32_t class_count;
 	uint32_t capacity, index_mask, ever_used;
 	uint32_t first_free, first_worn, last_worn;
 	uint32_t arrived, reported;
@@ -32,14 +33,15 @@ struct sv_tags {
 
 int sv_tags_create(struct sv_adapter *adapter, uint32_t capacity, struct sv_tags **made)
 {
+	uint32_t buckets = (uint32_t)sv_max(2 * (uint64_t)sv_power_of_two_at_least(capacity), 16);
 	struct sv_tags *tags = calloc(1, sizeof(*tags));
 
 	if (tags) {
 		tags->capacity = capacity;
 		tags->index_mask = sv_power_of_two_at_least(capacity + 1) - 1;
-		tags->bucket_mask = 2 * sv_power_of_two_at_least(capacity) - 1;
+		tags->bucket_shift = 64 - (uint32_t)__builtin_ctz(buckets);
 		tags->entries = calloc(capacity + (size_t)1, sizeof(*tags->entries));
-		tags->buckets = calloc(tags->bucket_mask + (size_t)1, sizeof(*tags->buckets));
+		tags->buckets = calloc(buckets, sizeof(*tags->buckets));
 		tags->classes = calloc(capacity, sizeof(*tags->classes));
 	}
 	if (!tags || !tags->entries || !tags->buckets || !tags->classes) {
@@ -64,9 +66,9 @@ void sv_tags_destroy(struct sv_tags *tags)
 static uint32_t *bucket_of(const struct sv_tags *tags, uint64_t tag, uint64_t mask)
 {
 	uint64_t masked = tag & mask;
+	uint64_t spread = (((masked >> 4) ^ mask) * UINT64_C(0x9e3779b97f4a7c15)) >> tags->bucket_shift;
 
-	return &tags->buckets[(sv_mix((masked >> 4) ^ mask * UINT64_C(0x9e3779b97f4a7c15)) + (masked & 15)) &
-			      tags->bucket_mask];
+	return &tags->buckets[spread ^ (masked & 15)];
 }
 
 static struct mask_class *class_of(struct sv_tags *tags, uint64_t mask)
@@ -94,9 +96,9 @@ static void enlist(struct sv_tags *tags, struct sv_tag *entry)
 	entry->listed = true;
 }
 
-static void unlist(struct sv_tags *tags, struct sv_tag *entry, uint32_t *bucket)
+static sv_always_inline void unlist(struct sv_tags *tags, struct sv_tag *entry, uint32_t *bucket,
+				    struct mask_class *class)
 {
-	struct mask_class *class = class_of(tags, entry->mask);
 	uint32_t index = entry->handle & tags->index_mask;
 
 	tags->entries[entry->previous].next = entry->next;
@@ -152,25 +154,38 @@ static struct sv_tag *oldest_in_bucket(struct sv_tags *tags, uint32_t first, uin
 	return NULL;
 }
 
-struct sv_tag *sv_tags_match(struct sv_tags *tags, uint64_t tag)
+static sv_always_inline struct sv_tag *match_among(struct sv_tags *tags, uint64_t tag, uint32_t class_count)
 {
 	uint64_t below = tags->live_below;
+	struct mask_class *best_class = NULL;
 	uint32_t *best_bucket = NULL;
 	struct sv_tag *best = NULL;
 
-	for (uint32_t i = 0; i < tags->class_count; i++) {
-		uint32_t *bucket = bucket_of(tags, tag, tags->classes[i].mask);
-		struct sv_tag *entry = oldest_in_bucket(tags, *bucket, tag, tags->classes[i].mask);
+	for (struct mask_class *class = tags->classes; class_count--; class ++) {
+		uint32_t *bucket = bucket_of(tags, tag, class->mask);
+		struct sv_tag *entry = oldest_in_bucket(tags, *bucket, tag, class->mask);
 
 		if (entry && entry->order < below) {
 			best = entry;
 			best_bucket = bucket;
+			best_class = class;
 			below = entry->order;
 		}
 	}
 	if (best)
-		unlist(tags, best, best_bucket);
+		unlist(tags, best, best_bucket, best_class);
 	return best;
+}
+
+static sv_noinline struct sv_tag *match_among_all(struct sv_tags *tags, uint64_t tag)
+{
+	return match_among(tags, tag, tags->class_count);
+}
+
+/* Most lists have one mask. */
+struct sv_tag *sv_tags_match(struct sv_tags *tags, uint64_t tag)
+{
+	return sv_likely(tags->class_count == 1) ? match_among(tags, tag, 1) : match_among_all(tags, tag);
 }
 
 /* Lets the held entries go live if software has caught up. */
@@ -225,7 +240,7 @@ static enum ibv_wc_status cancel(struct sv_tags *tags, uint32_t handle)
 
 	if (!entry->listed || entry->handle != handle)
 		return IBV_WC_TM_ERR;
-	unlist(tags, entry, bucket_of(tags, entry->tag, entry->mask));
+	unlist(tags, entry, bucket_of(tags, entry->tag, entry->mask), class_of(tags, entry->mask));
 	sv_tags_release(tags, entry);
 	return IBV_WC_SUCCESS;
 }
@@ -252,13 +267,11 @@ static int run(struct sv_srq *srq, struct ibv_ops_wr *wr)
 	synchronised = in_phase(tags);
 	if (!(wr->flags & IBV_OPS_SIGNALED) || !(cqe = sv_cq_next(srq->cq)))
 		return 0;
-	*cqe = (struct sv_cqe){
-		.wc.wr_id = wr->wr_id,
-		.wc.status = status,
-		.wc.opcode = (enum ibv_wc_opcode)(IBV_WC_TM_ADD + (wr->opcode - IBV_WR_TAG_ADD)),
-		.wc.wc_flags = synchronised ? 0 : IBV_WC_TM_SYNC_REQ,
-		.shared = true,
-	};
+	cqe->wc.wr_id = wr->wr_id;
+	cqe->wc.status = status;
+	cqe->wc.opcode = (enum ibv_wc_opcode)(IBV_WC_TM_ADD + (wr->opcode - IBV_WR_TAG_ADD));
+	cqe->wc.wc_flags = synchronised ? 0 : IBV_WC_TM_SYNC_REQ;
+	cqe->shared = true;
 	sv_cq_produce(srq->cq, status != IBV_WC_SUCCESS, NULL);
 	return 0;
 }

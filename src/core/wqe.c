@@ -251,15 +251,13 @@ void sv_sq_complete(struct sv_qp *qp, enum ibv_wc_status status)
 	cqe = sv_qp_next_cqe(qp, cq);
 	if (sv_unlikely(!cqe))
 		return;
-	*cqe = (struct sv_cqe){
-		.wc.wr_id = wqe->wr_id,
-		.wc.status = status,
-		.wc.opcode = (enum ibv_wc_opcode)opcodes[wqe->opcode].completion,
-		.wc.byte_len = wqe->length,
-		.wc.qp_num = qp->ibv.qp_num,
-		.release = &qp->sq.program_freed,
-		.release_to = wqe->ordinal,
-	};
+	cqe->wc.wr_id = wqe->wr_id;
+	cqe->wc.status = status;
+	cqe->wc.opcode = (enum ibv_wc_opcode)opcodes[wqe->opcode].completion;
+	cqe->wc.byte_len = wqe->length;
+	cqe->wc.qp_num = qp->ibv.qp_num;
+	cqe->release = &qp->sq.program_freed;
+	cqe->release_to = wqe->ordinal;
 	sv_cq_produce(cq, status != IBV_WC_SUCCESS, NULL);
 }
 

@@ -59,8 +59,9 @@ static sv_always_inline bool sv_express_acknowledge(struct sv_qp *qp, const stru
 {
 	struct sv_requester *req = &qp->req;
 	uint32_t left = sv_psn_span(req->unacked, ack->psn) + 1;
+	uint8_t type = ack->opcode == (SV_RC | SV_ACK) ? IBV_QPT_RC : IBV_QPT_XRC_SEND;
 
-	if (sv_unlikely(sv_express_sends(qp) != (ack->opcode == (SV_RC | SV_ACK) ? IBV_QPT_RC : IBV_QPT_XRC_SEND) ||
+	if (sv_unlikely((sv_unlikely(qp->express.sends != type) && sv_express_sends(qp) != type) ||
 			left > sv_psn_span(req->unacked, req->psn)))
 		return false;
 	do {

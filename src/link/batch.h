@@ -57,6 +57,12 @@ static sv_always_inline bool sv_peer_peek(const struct sv_peer *peer, struct sv_
 	return sv_frame_peek((const void *)peer->lookout->cell, copy);
 }
 
+/* The next frame's opcode, as a hint. */
+static sv_always_inline uint8_t sv_peer_glance(const struct sv_peer *peer)
+{
+	return (uint8_t)(((const volatile struct sv_frame *)(const void *)peer->lookout->cell)->opcode_dest_qp >> 24);
+}
+
 static sv_always_inline uint32_t sv_peer_decode(const struct sv_peer *peer, const struct sv_frame *frame,
 						uint8_t opcode, unsigned flags, struct sv_pkt *pkt,
 						struct sv_path *path)

@@ -96,7 +96,7 @@ static inline uint32_t sv_frame_ack_qp(uint64_t ack)
 
 static sv_always_inline void sv_frame_read_ack(uint64_t ack, struct sv_pkt *pkt)
 {
-	pkt->opcode = (sv_unlikely(ack >> 48 & 1) ? SV_XRC : SV_RC) | SV_ACK;
+	pkt->opcode = ack >> 48 & 1 ? SV_XRC | SV_ACK : SV_RC | SV_ACK;
 	pkt->flags = pkt->mtu = 0;
 	pkt->syndrome = SV_ACK_NO_CREDITS;
 	pkt->dest_qp = sv_frame_ack_qp(ack);

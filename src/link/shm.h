@@ -80,7 +80,7 @@ void sv_shm_flush(struct sv_shm *shm, bool idle);
 
 static sv_always_inline bool sv_shm_needs_flush(const struct sv_shm *shm, bool idle)
 {
-	return shm->touched || shm->acks_to_weigh || (idle && shm->owing);
+	return ((uintptr_t)shm->touched | shm->acks_to_weigh) || (idle && shm->owing);
 }
 
 /* Delivers a batch from each ring, and takes the ACKs that peers are keeping back. Returns the number of frames. */

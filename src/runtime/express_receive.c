@@ -37,11 +37,16 @@ static sv_always_inline void answer(struct sv_qp *qp, uint8_t transport)
 		sv_rt.shm.acks_to_weigh = true;
 }
 
-static sv_noinline sv_flatten void end_run(void)
+static sv_noinline sv_flatten void answer_run(void)
+{
+	answer(run, SV_RC);
+	run = NULL;
+}
+
+static sv_always_inline void end_run(void)
 {
 	if (run)
-		answer(run, SV_RC);
-	run = NULL;
+		answer_run();
 }
 
 static sv_always_inline struct sv_qp *find_in_batch(uint32_t qp_num)
@@ -131,16 +136,22 @@ static sv_always_inline bool is_plain(const struct sv_frame *frame, uint8_t opco
 	return sv_frame_opcode(frame) == opcode && sv_frame_flags(frame) == SV_PKT_ACK_REQUEST;
 }
 
-static sv_always_inline uint32_t take_lone_send(struct sv_peer *peer, const struct sv_frame *frame)
+static sv_always_inline uint32_t take_rc_send(struct sv_peer *peer, const struct sv_frame *frame)
 {
 	return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, false);
 }
 
+static sv_always_inline uint32_t take_xrc_send(struct sv_peer *peer, const struct sv_frame *frame)
+{
+	return take_frame(peer, frame, SV_XRC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, false);
+}
+
 static sv_always_inline uint32_t take_other(struct sv_peer *peer, const struct sv_frame *frame)
 {
-	if (is_plain(frame, SV_XRC | SV_SEND_ONLY))
-		return take_frame(peer, frame, SV_XRC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, false);
-	return take_afresh(peer);
+	if (sv_frame_opcode(frame) != SV_FRAME_ACK || !frame->ack)
+		return take_afresh(peer);
+	take_ack(peer, frame->ack);
+	return 1;
 }
 
 static sv_always_inline uint32_t take_in_batch(struct sv_peer *peer, const struct sv_frame *frame)
@@ -149,7 +160,7 @@ static sv_always_inline uint32_t take_in_batch(struct sv_peer *peer, const struc
 		return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, true);
 	if (is_plain(frame, SV_RC | SV_WRITE_ONLY))
 		return take_frame(peer, frame, SV_RC | SV_WRITE_ONLY, SV_PKT_ACK_REQUEST, true);
-	return take_other(peer, frame);
+	return is_plain(frame, SV_XRC | SV_SEND_ONLY) ? take_xrc_send(peer, frame) : take_other(peer, frame);
 }
 
 sv_noinline sv_flatten unsigned sv_express_receive(struct sv_peer *peer)
@@ -167,11 +178,31 @@ static sv_noinline sv_flatten unsigned receive_other(struct sv_peer *peer)
 	return sv_peer_peek_lone(peer, &frame) ? sv_peer_read_lone(peer, &frame, take_other) : sv_express_receive(peer);
 }
 
-sv_noinline sv_flatten unsigned sv_express_receive_lone(struct sv_peer *peer)
+static sv_always_inline unsigned receive_plain(struct sv_peer *peer, uint8_t opcode, sv_frame_taker *take)
 {
 	struct sv_frame frame;
 
-	if (sv_likely(sv_peer_peek_lone(peer, &frame) && is_plain(&frame, SV_RC | SV_SEND_ONLY)))
-		return sv_peer_read_lone(peer, &frame, take_lone_send);
+	if (sv_likely(sv_peer_peek_lone(peer, &frame) && is_plain(&frame, opcode)))
+		return sv_peer_read_lone(peer, &frame, take);
 	return receive_other(peer);
+}
+
+static sv_noinline sv_flatten unsigned receive_rc_send(struct sv_peer *peer)
+{
+	return receive_plain(peer, SV_RC | SV_SEND_ONLY, take_rc_send);
+}
+
+static sv_noinline sv_flatten unsigned receive_xrc_send(struct sv_peer *peer)
+{
+	return receive_plain(peer, SV_XRC | SV_SEND_ONLY, take_xrc_send);
+}
+
+/* The opcode here only picks the routine, which reads it again. */
+unsigned sv_express_receive_lone(struct sv_peer *peer)
+{
+	uint8_t opcode = sv_peer_glance(peer);
+
+	if (sv_likely(opcode == (SV_RC | SV_SEND_ONLY)))
+		return receive_rc_send(peer);
+	return opcode == (SV_XRC | SV_SEND_ONLY) ? receive_xrc_send(peer) : receive_other(peer);
 }

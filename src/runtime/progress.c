@@ -74,7 +74,7 @@ static sv_always_inline unsigned move_packets(bool kept_acks_too)
 	unsigned work =
 		kept_acks_too ? sv_shm_receive_all(&sv_rt.shm) : sv_shm_read(&sv_rt.shm, sv_express_receive_lone);
 
-	if (sv_rt.wired)
+	if (sv_unlikely(sv_rt.wired))
 		work += sv_wire_receive();
 	if (sv_unlikely(!TAILQ_EMPTY(&sv_rt.adapter.ready)))
 		work += sv_engine_run_ready(&sv_rt.adapter);

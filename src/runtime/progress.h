@@ -16,9 +16,9 @@ static sv_always_inline void sv_progress_settle(bool idle)
 {
 	if (sv_unlikely(sv_shm_needs_flush(&sv_rt.shm, idle)))
 		sv_shm_flush(&sv_rt.shm, idle);
-	if (sv_rt.wired)
+	if (sv_unlikely(sv_rt.wired))
 		sv_wire_flush(idle);
-	if (sv_rt.progress.state == SV_THREAD_ASLEEP &&
+	if (sv_unlikely(sv_rt.progress.state == SV_THREAD_ASLEEP) &&
 	    sv_unlikely(sv_timers_next(&sv_rt.adapter.timers) < sv_rt.progress.wake_at ||
 			(!TAILQ_EMPTY(&sv_rt.adapter.ready) && sv_rt.progress.wake_at == SV_NEVER) ||
 			(sv_rt.wired && sv_wire_owes())))
