@@ -22,7 +22,7 @@ static sv_always_inline void take_ack(struct sv_peer *peer, uint64_t field)
 		sv_peer_deliver_ack(peer, field);
 }
 
-static sv_always_inline void answer(struct sv_qp *qp, uint8_t transport)
+static sv_always_inline void answer(struct sv_qp *qp, uint8_t transport, bool alone)
 {
 	struct sv_peer *peer = sv_rt.shm.by_slot[qp->req.peer_slot];
 	struct sv_pkt ack;
@@ -35,11 +35,13 @@ static sv_always_inline void answer(struct sv_qp *qp, uint8_t transport)
 	sv_count(qp->device->counters, SV_COUNT_TX_PACKETS, 1);
 	if (sv_unlikely(!sv_peer_can_wait(peer)))
 		sv_rt.shm.acks_to_weigh = true;
+	if (alone)
+		atomic_store_explicit(&sv_rt.reply_line, sv_peer_next_frame(peer), memory_order_relaxed);
 }
 
 static sv_noinline sv_flatten void answer_run(void)
 {
-	answer(run, SV_RC);
+	answer(run, SV_RC, false);
 	run = NULL;
 }
 
@@ -81,7 +83,7 @@ static sv_always_inline uint32_t take_request(struct sv_peer *peer, const struct
 	if (may_run)
 		run = qp;
 	else
-		answer(qp, transport);
+		answer(qp, transport, true);
 	sv_runtime_note_traffic();
 	return cells;
 }
@@ -102,7 +104,7 @@ static sv_noinline uint32_t take_far_list(struct sv_peer *peer)
 	if (count < 2 || !(count = sv_far_list_fetch(peer, &list, buffers, count)))
 		return 0;
 	sv_express_fetched(qp, list.packets, count);
-	answer(qp, SV_RC);
+	answer(qp, SV_RC, false);
 	sv_runtime_note_traffic();
 	return count;
 }

@@ -45,11 +45,12 @@ struct sv_progress {
 
 struct sv_runtime {
 	struct sv_lock lock;
-	bool running;      /* a member of the fabric */
-	bool tapped;       /* packets pass through runtime/tap.h */
-	bool wired;        /* the UDP link is open */
-	bool traffic_seen; /* or nobody asked to be told */
-	bool active;       /* peers can reach it */
+	bool running;                     /* a member of the fabric */
+	bool tapped;                      /* packets pass through runtime/tap.h */
+	bool wired;                       /* the UDP link is open */
+	bool traffic_seen;                /* or nobody asked to be told */
+	bool active;                      /* peers can reach it */
+	_Atomic(const void *) reply_line; /* see sv_express_expect_reply() */
 	struct sv_progress progress;
 	struct sv_shm shm;
 	struct sv_adapter adapter; /* its `timers` serve the whole runtime, and its `why` every failure */

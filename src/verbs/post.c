@@ -22,6 +22,7 @@ static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struc
 {
 	int error;
 
+	sv_express_expect_reply();
 	sv_lock(&sv_rt.lock);
 	error = sv_likely(sv_express_post(qp, wr)) ? 0 : post_any(verb, qp, wr, bad, whole);
 	sv_unlock_fairly(&sv_rt.lock);
@@ -51,6 +52,7 @@ static sv_flatten int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, stru
 	if (sv_unlikely(qp->state == IBV_QPS_ERR))
 		sv_progress_settle(false); /* its flush may have started a moderation timer */
 	sv_unlock(&sv_rt.lock);
+	sv_express_expect_reply(); /* programs replace the receive just before they reply */
 	return error;
 }
 
@@ -63,6 +65,7 @@ static sv_flatten int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 	if (sv_unlikely(error))
 		sv_post_refused("ibv_post_srq_recv", "SRQ", srq->handle, error);
 	sv_unlock(&sv_rt.lock);
+	sv_express_expect_reply();
 	return error;
 }
 
