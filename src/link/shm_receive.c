@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #define MOST_HELD (200 * SV_MS)
+#define MOST_HELD_ON_RC (300 * SV_US) /* an RNR NAK loses nothing, and its usual pause is twice this */
 
 void sv_peer_watch_ring(struct sv_peer *peer)
 {
@@ -46,18 +47,26 @@ static uint32_t deliver_packet(struct sv_peer *peer, const struct sv_frame *fram
 	return peer->shm->user.deliver(&pkt, peer->slot, sv_frame_device(frame), may_wait) ? cells : 0;
 }
 
+/* A frame may be held for a bounded time. After that nothing of its kind is, until the ring has been empty. */
+static bool may_hold(const struct sv_peer *peer, const struct sv_frame *frame)
+{
+	bool rc = (sv_frame_opcode(frame) & SV_TRANSPORT_MASK) == SV_RC;
+
+	return !peer->held_since || sv_now() - peer->held_since < (rc ? MOST_HELD_ON_RC : MOST_HELD);
+}
+
 sv_noinline uint32_t sv_peer_deliver(struct sv_peer *peer)
 {
-	/* A frame may be held for a bounded time. After that nothing is, until the ring has been empty. */
-	bool may_wait = !peer->held_since || sv_now() - peer->held_since < MOST_HELD;
 	struct sv_frame frame;
 	uint32_t cells;
+	bool may_wait;
 
 	sv_peer_peek(peer, &frame);
 	if (sv_frame_opcode(&frame) == SV_FRAME_ACK)
 		return 1;
 	if (sv_frame_opcode(&frame) == SV_FRAME_SKIP)
 		return SV_RING_CELLS - peer->read % SV_RING_CELLS;
+	may_wait = may_hold(peer, &frame);
 	cells = deliver_packet(peer, &frame, may_wait);
 	if (may_wait)
 		peer->held_since = cells ? 0 : peer->held_since ? peer->held_since : sv_now();

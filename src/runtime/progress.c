@@ -96,7 +96,7 @@ static sv_noinline void note_effort(void)
 {
 	struct sv_progress *progress = &sv_rt.progress;
 	sv_time now = sv_now(), took = now - progress->effort_since;
-	bool polling = took < BRISK && !serves_one_sided(now);
+	bool polling = took < BRISK * (sv_time)(progress->effort_run / EFFORT) && !serves_one_sided(now);
 
 	/* Reading the clock costs as much as taking a packet, so a busy program earns a longer run without. */
 	if (took > 2 * CLOCK_EVERY)

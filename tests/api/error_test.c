@@ -278,6 +278,27 @@ PAIR_TEST(error_rnr_retries_run_out_unless_seven)
 	}
 }
 
+/* A message waits a moment for a receiver that is only behind with its completions, but not for ever. */
+PAIR_TEST(error_rnr_comes_although_completions_are_unpolled)
+{
+	struct tuning tuning = patient;
+	struct conn conn;
+
+	tuning.rnr_retry = 0;
+	conn = CONNECT(.tuning = &tuning);
+	if (on(B))
+		for (int i = 0; i < CONN_DEPTH; i++)
+			conn_recv(&conn, i, rx_slot(i));
+	if (on(A)) {
+		for (int i = 0; i < CONN_DEPTH; i++)
+			EQ(conn_run(&conn, request(IBV_WR_SEND, i), tx_span(8)), IBV_WC_SUCCESS);
+		EQ(conn_run(&conn, request(IBV_WR_SEND, 0), tx_span(8)), IBV_WC_RNR_RETRY_EXC_ERR);
+	}
+	if (on(B))
+		for (int i = 0; i < CONN_DEPTH; i++)
+			DONE(here.cq, i);
+}
+
 PAIR_TEST(error_min_rnr_timer_zero_is_the_longest)
 {
 	struct tuning tuning = patient;

@@ -1,4 +1,4 @@
-/* Small messages take a short path that remembers its last keys. Whatever changes after them must still be noticed. */
+/* The express path remembers its last keys, and takes large messages in lists. It must still notice every fault. */
 #include "harness/harness.h"
 
 #include <sys/mman.h>
@@ -7,6 +7,9 @@ enum {
 	SMALL = 8,
 	STREAM = 48,
 	PAGE = 4096,
+	LARGE = 5 * PAGE,
+	LIST = 12,
+	ODD_ONE = 3,
 };
 
 enum change {
@@ -181,4 +184,114 @@ PAIR_TEST(express_sends_wait_while_the_queue_drains)
 	}
 	if (on(B))
 		DONE(here.cq, 2);
+}
+
+static uint32_t large_length(int i)
+{
+	return LARGE - 100 * (uint32_t)i;
+}
+
+/* One chain, so that all are in the ring before the receiver wakes. */
+static void send_large_list(const struct conn *conn, const struct ibv_mr *from)
+{
+	struct ibv_send_wr chain[LIST], *bad;
+	struct ibv_sge sges[LIST];
+
+	for (int i = 0; i < LIST; i++) {
+		sges[i] = span(from, (size_t)i * LARGE, large_length(i));
+		chain[i] = request(IBV_WR_SEND, i);
+		chain[i].sg_list = &sges[i];
+		chain[i].num_sge = 1;
+		chain[i].next = i + 1 < LIST ? &chain[i + 1] : NULL;
+	}
+	OK(ibv_post_send(conn->qp, chain, &bad));
+}
+
+static struct ibv_mr *large_messages(void)
+{
+	struct ibv_mr *mr = region((size_t)LIST * LARGE, ACCESS_ALL);
+
+	for (int i = 0; i < LIST; i++)
+		fill((uint8_t *)mr->addr + (size_t)i * LARGE, LARGE, i);
+	return mr;
+}
+
+static void expect_large(int count)
+{
+	for (int i = 0; i < count; i++) {
+		const uint8_t *bytes = here.rx + (size_t)i * LARGE;
+
+		EQ(DONE(here.cq, i).byte_len, large_length(i));
+		CHECK(filled(bytes, large_length(i), i) && untouched(bytes + large_length(i), LARGE - large_length(i)));
+	}
+}
+
+/* The odd one's receive holds `room` bytes. */
+static struct conn await_large_list(uint32_t room, struct ibv_srq *srq)
+{
+	struct conn conn = CONNECT(.srq = srq);
+
+	if (on(B))
+		for (int i = 0; i < LIST; i++)
+			conn_recv(&conn, i, span(here.rx_mr, (size_t)i * LARGE, i == ODD_ONE ? room : LARGE));
+	return conn;
+}
+
+static void expect_sent(int count)
+{
+	for (int i = 0; i < count; i++)
+		DONE(here.cq, i);
+}
+
+PAIR_TEST(express_large_sends_each_reach_their_own_buffer)
+{
+	struct ibv_mr *from = large_messages();
+
+	for (int shared = 0; shared < 2; shared++) {
+		struct conn conn = await_large_list(LARGE, shared ? plain_srq(LIST, 1) : NULL);
+
+		if (on(A)) {
+			send_large_list(&conn, from);
+			expect_sent(LIST);
+		}
+		if (on(B)) {
+			expect_large(LIST);
+			memset(here.rx, GUARD, BUF);
+		}
+	}
+}
+
+PAIR_TEST(express_large_sends_stop_at_a_short_receive)
+{
+	struct conn conn = await_large_list(PAGE, NULL);
+
+	if (on(A)) {
+		send_large_list(&conn, large_messages());
+		expect_sent(ODD_ONE);
+		EXPECT(here.cq, ODD_ONE, IBV_WC_REM_INV_REQ_ERR);
+	}
+	if (on(B)) {
+		expect_large(ODD_ONE);
+		EXPECT(here.cq, ODD_ONE, IBV_WC_LOC_LEN_ERR);
+		CHECK(untouched(here.rx + (size_t)ODD_ONE * LARGE + PAGE, (size_t)(LIST - ODD_ONE) * LARGE - PAGE));
+	}
+}
+
+PAIR_TEST(express_large_sends_stop_at_a_source_that_is_gone)
+{
+	struct conn conn = await_large_list(LARGE, NULL);
+
+	if (on(A)) {
+		struct ibv_mr *from = large_messages();
+
+		OK(mprotect((char *)from->addr + (size_t)ODD_ONE * LARGE + PAGE, PAGE, PROT_NONE));
+		send_large_list(&conn, from);
+		expect_sent(ODD_ONE);
+		EXPECT(here.cq, ODD_ONE, IBV_WC_LOC_PROT_ERR);
+	}
+	if (on(B)) {
+		expect_large(ODD_ONE);
+		EMPTY(here.cq);
+		CHECK(untouched(here.rx + (size_t)(ODD_ONE + 1) * LARGE, LARGE));
+	}
 }
