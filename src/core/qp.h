@@ -148,9 +148,10 @@ struct sv_responder {
 
 /* How the host has been carrying one-sided requests. */
 struct sv_shortcut {
-	uint32_t copied; /* bytes of the request in hand */
-	uint32_t streak; /* requests posted back to back */
-	sv_time last_at;
+	uint32_t copied;            /* bytes of the request in hand */
+	uint32_t streak;            /* requests posted back to back */
+	uint32_t peer_copies;       /* a number that changes with each direct copy by the peer */
+	sv_time last_at, last_took; /* of the last small copy */
 };
 
 /* See engine/express.h. Whatever else may change the QP's state, or its requester's or responder's, calls

@@ -46,14 +46,30 @@ bool sv_shortcut_joins_stream(struct sv_qp *qp, const struct sv_peer *peer)
 	return !peer->views && qp->sq.done != qp->sq.next && is_in_stream(qp, false);
 }
 
-static void note_gap(struct sv_qp *qp)
+/* On a slow machine every gap is long, so one that is short beside the copy counts too, unless the peer has replied. */
+static bool is_back_to_back(struct sv_shortcut *shortcut, const struct sv_peer *peer, sv_time gap)
+{
+	uint32_t before = shortcut->peer_copies;
+
+	if (gap <= BACK_TO_BACK_NS)
+		return true;
+	if (gap > shortcut->last_took / 2)
+		return false;
+	shortcut->peer_copies = atomic_load_explicit(&peer->theirs->guard.busy, memory_order_relaxed);
+	return shortcut->peer_copies == before;
+}
+
+/* Returns the time, or 0 if it is of no interest. */
+static sv_time note_gap(struct sv_qp *qp, const struct sv_peer *peer)
 {
 	struct sv_shortcut *shortcut = &qp->shortcut;
+	sv_time now = is_piling_up(qp) ? sv_now() : 0;
 
-	if (!is_piling_up(qp) || sv_now() - shortcut->last_at > BACK_TO_BACK_NS)
+	if (!now || !is_back_to_back(shortcut, peer, now - shortcut->last_at))
 		shortcut->streak = 0;
 	else if (++shortcut->streak == STREAM)
 		shortcut->streak += LONE_COST;
+	return now;
 }
 
 /* Fills in the QP's half of `reach`, if the peer's QP would take this QP's next packet. */
@@ -133,11 +149,11 @@ static sv_noinline enum sv_direct try_copy(struct sv_qp *qp, struct sv_wqe *wqe,
 	bool small = wqe->length < LARGE && !peer->self;
 	struct sv_reach reach = reach_of(wqe);
 	bool admitted = records && is_admitted(qp, records, &reach);
+	sv_time began;
 
 	if (admitted && !idle)
 		return sv_qp_is_reliable(qp) ? SV_DIRECT_LATER : SV_DIRECT_DECLINED;
-	if (small)
-		note_gap(qp);
+	began = small ? note_gap(qp, peer) : 0;
 	if (!admitted || !copy_chunk(qp, wqe, peer, &reach)) {
 		qp->shortcut.copied = 0;
 		return SV_DIRECT_DECLINED;
@@ -145,8 +161,10 @@ static sv_noinline enum sv_direct try_copy(struct sv_qp *qp, struct sv_wqe *wqe,
 	if (qp->shortcut.copied < wqe->length)
 		return SV_DIRECT_PARTLY;
 	qp->shortcut.copied = 0;
-	if (small && is_piling_up(qp))
+	if (began) {
 		qp->shortcut.last_at = sv_now();
+		qp->shortcut.last_took = qp->shortcut.last_at - began;
+	}
 	return SV_DIRECT_DONE;
 }
 
