@@ -55,7 +55,7 @@ static bool may_hold(const struct sv_peer *peer, const struct sv_frame *frame)
 	return !peer->held_since || sv_now() - peer->held_since < (rc ? MOST_HELD_ON_RC : MOST_HELD);
 }
 
-sv_noinline uint32_t sv_peer_deliver(struct sv_peer *peer)
+sv_noinline sv_flatten uint32_t sv_peer_deliver(struct sv_peer *peer)
 {
 	struct sv_frame frame;
 	uint32_t cells;

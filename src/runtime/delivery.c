@@ -110,7 +110,7 @@ bool sv_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool ma
 	return true;
 }
 
-bool sv_deliver_from_link(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
+sv_flatten bool sv_deliver_from_link(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
 {
 	return sv_unlikely(sv_rt.tapped) ? sv_tap_deliver(pkt, slot, device, may_wait)
 					 : sv_deliver(pkt, slot, device, may_wait);

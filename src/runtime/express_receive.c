@@ -150,10 +150,14 @@ static sv_always_inline uint32_t take_xrc_send(struct sv_peer *peer, const struc
 
 static sv_always_inline uint32_t take_other(struct sv_peer *peer, const struct sv_frame *frame)
 {
-	if (sv_frame_opcode(frame) != SV_FRAME_ACK || !frame->ack)
+	if (sv_frame_opcode(frame) == SV_FRAME_ACK && frame->ack) {
+		take_ack(peer, frame->ack);
+		return 1;
+	}
+	if (frame->ack || sv_express_suits(sv_frame_opcode(frame), sv_frame_flags(frame) & ~SV_PKT_FAR))
 		return take_afresh(peer);
-	take_ack(peer, frame->ack);
-	return 1;
+	end_run();
+	return sv_peer_deliver(peer);
 }
 
 static sv_always_inline uint32_t take_in_batch(struct sv_peer *peer, const struct sv_frame *frame)

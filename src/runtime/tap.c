@@ -265,7 +265,7 @@ static const struct sv_qp *checked_receiver(uint32_t qp_num)
 	return target ? &target->responder : qp;
 }
 
-bool sv_tap_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
+sv_noinline bool sv_tap_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
 {
 	static bool left_in_ring[SV_SLOTS]; /* and so it will be offered again */
 
