@@ -28,15 +28,10 @@ static sv_always_inline void sv_peer_give_back(struct sv_peer *peer)
 	atomic_store_explicit(&peer->mine->consumed, peer->read, memory_order_release);
 }
 
-/* Two processes that connected at once write on different links, so this need not be the link that was read. */
-static sv_always_inline struct sv_peer *sv_peer_way_back(const struct sv_peer *peer)
-{
-	return peer->shm->by_slot[peer->slot];
-}
-
 static sv_always_inline void sv_peer_end_reading(struct sv_peer *peer, bool several)
 {
-	struct sv_peer *out = sv_peer_way_back(peer);
+	/* Two processes that connected at once write on different links, so this need not be the link that was read. */
+	struct sv_peer *out = peer->shm->by_slot[peer->slot];
 
 	sv_peer_give_back(peer);
 	if (sv_likely(out != NULL)) {

@@ -8,7 +8,7 @@
 #include "runtime/routing.h"
 #include "runtime/xrc.h"
 
-/* In a batch one ACK answers a run of requests to this RC QP. It is sent before the roles see any other packet. */
+/* In a batch one ACK answers a run of requests to this RC QP. It is sent before the roles see any other request. */
 static struct sv_qp *run;
 
 static sv_always_inline void take_ack(struct sv_peer *peer, uint64_t field)
@@ -22,6 +22,7 @@ static sv_always_inline void take_ack(struct sv_peer *peer, uint64_t field)
 		sv_peer_deliver_ack(peer, field);
 }
 
+/* With `alone`, it answers one request, to which the program may reply. */
 static sv_always_inline void answer(struct sv_qp *qp, uint8_t transport, bool alone)
 {
 	struct sv_peer *peer = sv_rt.shm.by_slot[qp->req.peer_slot];
