@@ -102,7 +102,7 @@ static void set_up_peer(void)
 		fuzz_check(!mprotect(pair, sizeof(*pair), PROT_READ | PROT_WRITE));
 	}
 	memset(pair, 0, sizeof(*pair));
-	shm = (struct sv_shm){ .user = { deliver, sv_peer_receive }, .fabric = &fabric };
+	shm = (struct sv_shm){ .user = { .deliver = deliver, .receive = sv_peer_receive }, .fabric = &fabric };
 	peer = (struct sv_peer){ .mine = &pair->side[mine],
 				 .theirs = &pair->side[!mine],
 				 .public = &public,
