@@ -5,12 +5,8 @@
 #include "runtime/progress.h"
 #include "verbs/ops.h"
 
-/* An empty CQ is the program's turn to receive. Returns whether there is a completion now. */
-static sv_always_inline bool has_any(struct sv_cq *cq)
+static sv_always_inline bool has_any(const struct sv_cq *cq)
 {
-	if (sv_cq_has(cq, sv_cq_oldest(cq)))
-		return true;
-	sv_progress_poll();
 	return sv_cq_has(cq, sv_cq_oldest(cq));
 }
 
@@ -53,17 +49,18 @@ static sv_always_inline int take_locked(struct sv_cq *cq, int most, struct ibv_w
 	return count;
 }
 
+/* An empty CQ is the program's turn to receive. */
 static sv_noinline int poll_empty(struct sv_cq *cq, int most, struct ibv_wc *wc)
 {
 	sv_progress_poll();
-	return sv_cq_has(cq, sv_cq_oldest(cq)) ? take_locked(cq, most, wc) : 0;
+	return has_any(cq) ? take_locked(cq, most, wc) : 0;
 }
 
 static int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 {
 	struct sv_cq *cq = sv_cq_of(ibv);
 
-	return sv_cq_has(cq, sv_cq_oldest(cq)) ? take_locked(cq, most, wc) : poll_empty(cq, most, wc);
+	return has_any(cq) ? take_locked(cq, most, wc) : poll_empty(cq, most, wc);
 }
 
 static sv_always_inline int move_to(struct sv_cq *cq, uint32_t at)
@@ -76,21 +73,40 @@ static sv_always_inline int move_to(struct sv_cq *cq, uint32_t at)
 	return 0;
 }
 
+static sv_always_inline int open_batch(struct sv_cq *cq)
+{
+	cq->in_batch = true;
+	return move_to(cq, sv_cq_oldest(cq));
+}
+
+/* Another thread may have emptied the CQ before this one had the lock. */
+static sv_always_inline int open_locked_batch(struct sv_cq *cq)
+{
+	if (sv_likely(has_any(cq)))
+		return open_batch(cq);
+	sv_unlock(&cq->lock);
+	return ENOENT;
+}
+
+static sv_noinline int start_slowly(struct sv_cq *cq, bool locked)
+{
+	if (!has_any(cq))
+		sv_progress_poll();
+	if (!has_any(cq))
+		return ENOENT;
+	if (!locked)
+		return open_batch(cq);
+	sv_lock(&cq->lock);
+	return open_locked_batch(cq);
+}
+
 static sv_always_inline int start_poll(struct sv_cq *cq, const struct ibv_poll_cq_attr *attr, bool locked)
 {
 	if (sv_unlikely(attr && attr->comp_mask))
 		return EINVAL;
-	if (!has_any(cq))
-		return ENOENT;
-	if (locked) {
-		sv_lock(&cq->lock);
-		if (sv_unlikely(!sv_cq_has(cq, sv_cq_oldest(cq)))) {
-			sv_unlock(&cq->lock);
-			return ENOENT;
-		}
-	}
-	cq->in_batch = true;
-	return move_to(cq, sv_cq_oldest(cq));
+	if (!has_any(cq) || (locked && sv_unlikely(!sv_lock_try(&cq->lock))))
+		return start_slowly(cq, locked);
+	return locked ? open_locked_batch(cq) : open_batch(cq);
 }
 
 static int start_poll_shared(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)

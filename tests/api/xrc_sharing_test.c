@@ -106,72 +106,72 @@ static _Noreturn void create_target_and_leave(int fd, int sock)
 	_exit(0);
 }
 
+/* A target that another process made and still holds, and that has delivered one message to this one. */
+struct borrowed {
+	pid_t creator;
+	int sock;
+	uint32_t qp_num;
+	struct ibv_xrcd *xrcd;
+	struct xrc_srq srq;
+	struct puppet_qp initiator;
+};
+
+static struct borrowed borrow_target(struct tuning tuning)
+{
+	int fd = scratch_file();
+	struct borrowed it;
+
+	it.creator = fork_sibling(&it.sock);
+	if (!it.creator)
+		create_target_and_leave(fd, it.sock);
+	it.xrcd = MADE(open_xrcd(fd, O_CREAT));
+	it.srq = xrc_srq(it.xrcd, here.rx_mr, 0);
+	it.qp_num = hear_number(it.sock);
+	it.initiator = puppet_connect(IBV_QPT_XRC_SEND, it.qp_num, tuning);
+	tell_number(it.sock, it.initiator.qp_num);
+	meet_over(it.sock);
+	EQ(xrc_send(it.initiator, it.srq.number, 0), IBV_WC_SUCCESS);
+	xrc_received(it.srq, 0);
+	return it;
+}
+
 /* A target QP lives as long as any handle to it, even beyond the process that made it. */
 PROCESS_PUPPET_TEST(xrc_open_qp_lifetime)
 {
-	int fd = scratch_file(), sock;
-	pid_t creator = fork_sibling(&sock);
+	struct borrowed it = borrow_target(patient);
 	struct ibv_qp *first, *second;
-	struct puppet_qp initiator;
-	struct ibv_xrcd *xrcd;
-	struct xrc_srq srq;
-	uint32_t qp_num;
 
-	if (!creator)
-		create_target_and_leave(fd, sock);
-	xrcd = MADE(open_xrcd(fd, O_CREAT));
-	srq = xrc_srq(xrcd, here.rx_mr, 0);
-	qp_num = hear_number(sock);
-	initiator = puppet_connect(IBV_QPT_XRC_SEND, qp_num, patient);
-	tell_number(sock, initiator.qp_num);
-	meet_over(sock);
-	REFUSED(open_target(xrcd, xrc_initiator()->qp_num), EINVAL);
-	first = MADE(open_target(xrcd, qp_num));
-	EQ(first->qp_num, qp_num);
+	REFUSED(open_target(it.xrcd, xrc_initiator()->qp_num), EINVAL);
+	first = MADE(open_target(it.xrcd, it.qp_num));
+	EQ(first->qp_num, it.qp_num);
 	EQ(first->qp_type, IBV_QPT_XRC_RECV);
-	EQ(xrc_send(initiator, srq.number, 0), IBV_WC_SUCCESS);
-	xrc_received(srq, 0);
-	meet_over(sock);
-	reap(creator);
-	EQ(xrc_send(initiator, srq.number, 1), IBV_WC_SUCCESS);
-	xrc_received(srq, 1);
-	second = MADE(open_target(xrcd, qp_num));
+	meet_over(it.sock);
+	reap(it.creator);
+	EQ(xrc_send(it.initiator, it.srq.number, 1), IBV_WC_SUCCESS);
+	xrc_received(it.srq, 1);
+	second = MADE(open_target(it.xrcd, it.qp_num));
 	OK(ibv_destroy_qp(first));
 	EQ(state_of(second), IBV_QPS_RTS);
-	EQ(xrc_send(initiator, srq.number, 2), IBV_WC_SUCCESS);
-	xrc_received(srq, 2);
+	EQ(xrc_send(it.initiator, it.srq.number, 2), IBV_WC_SUCCESS);
+	xrc_received(it.srq, 2);
 	OK(ibv_destroy_qp(second));
-	REFUSED(open_target(xrcd, qp_num), EINVAL);
+	REFUSED(open_target(it.xrcd, it.qp_num), EINVAL);
 }
 
 PROCESS_PUPPET_TEST(xrc_target_dies_with_its_only_holder)
 {
-	int fd = scratch_file(), sock;
-	pid_t creator = fork_sibling(&sock);
 	struct tuning hasty = patient;
-	struct puppet_qp initiator;
-	struct ibv_xrcd *xrcd;
-	struct xrc_srq srq;
-	uint32_t qp_num;
+	struct borrowed it;
 
-	if (!creator)
-		create_target_and_leave(fd, sock);
 	hasty.timeout = 15;
 	hasty.retry_cnt = 3;
-	xrcd = MADE(open_xrcd(fd, O_CREAT));
-	srq = xrc_srq(xrcd, here.rx_mr, 0);
-	qp_num = hear_number(sock);
-	initiator = puppet_connect(IBV_QPT_XRC_SEND, qp_num, hasty);
-	tell_number(sock, initiator.qp_num);
-	meet_over(sock);
-	EQ(xrc_send(initiator, srq.number, 0), IBV_WC_SUCCESS);
-	xrc_received(srq, 0);
-	OK(kill(creator, SIGKILL));
-	EQ(waitpid(creator, NULL, 0), creator);
-	QUIET(srq.cq); /* and the news of the death has spread */
-	EQ(xrc_send(initiator, srq.number, 1), IBV_WC_RETRY_EXC_ERR);
-	EMPTY(srq.cq);
-	REFUSED(open_target(xrcd, qp_num), EINVAL);
+	it = borrow_target(hasty);
+	OK(kill(it.creator, SIGKILL));
+	EQ(waitpid(it.creator, NULL, 0), it.creator);
+	QUIET(it.srq.cq); /* and the news of the death has spread */
+	EQ(xrc_send(it.initiator, it.srq.number, 1), IBV_WC_RETRY_EXC_ERR);
+	EMPTY(it.srq.cq);
+	REFUSED(open_target(it.xrcd, it.qp_num), EINVAL);
 }
 
 PROCESS_PUPPET_TEST(xrc_every_handle_may_modify_and_gets_the_events)

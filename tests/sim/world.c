@@ -158,7 +158,6 @@ static void stop_node(struct sim_node *node)
 	while (left[SV_KIND_PD])
 		sim_check(!sv_pd_destroy(FIRST(node, SV_KIND_PD, struct sv_pd)));
 	sim_check(TAILQ_EMPTY(&node->adapter.ready) && !node->adapter.timers.first);
-	sim_link_clear(node);
 	sv_adapter_stop(&node->adapter);
 	munmap(node->adapter.records, sizeof(struct sv_records));
 }
@@ -167,6 +166,9 @@ void sim_destroy(struct sim *sim)
 {
 	stop_node(&sim->nodes[0]);
 	stop_node(&sim->nodes[1]);
+	/* A QP that goes may send its peer a last note. */
+	sim_link_clear(&sim->nodes[0]);
+	sim_link_clear(&sim->nodes[1]);
 	for (struct sim_buffer *next; sim->buffers; sim->buffers = next) {
 		next = sim->buffers->next;
 		free(sim->buffers->memory);
