@@ -12,6 +12,17 @@ Sample = dict[Probe, Figures]
 # A hypervisor that moves a virtual CPU changes the cache-line figure severalfold; noise changes it far less.
 STEADY_WITHIN = 1.3
 ATTEMPTS_PER_SAMPLE = 3
+SPARE_ATTEMPTS = 20
+
+
+class CacheLine:
+    """What passing a cache line cost around a sample. It tells which state the machine was in."""
+
+    def run(self, machine: Machine) -> Figures:
+        return Limits(("cacheline_half_rtt",)).run(machine)
+
+
+CACHE_LINE = CacheLine()
 
 
 class Sampler:
@@ -26,7 +37,7 @@ class Sampler:
         self._taken: dict[tuple[Probe, ...], list[Sample]] = {}
 
     def _read_cache_line(self) -> float:
-        self.cache_lines.append(Limits(("cacheline_half_rtt",)).run(self.machine)["value"])
+        self.cache_lines.append(CACHE_LINE.run(self.machine)["value"])
         return self.cache_lines[-1]
 
     def _take_one(self, probes: tuple[Probe, ...], reverse: bool) -> Sample | None:
@@ -36,11 +47,12 @@ class Sampler:
         if not self.watch_cache_line:
             return sample
         low, high = sorted((self.cache_lines[-1], self._read_cache_line()))
+        sample[CACHE_LINE] = {"value": (low + high) / 2}
         return sample if high <= low * STEADY_WITHIN else None
 
     def _take(self, probes: tuple[Probe, ...]) -> list[Sample]:
         samples: list[Sample] = []
-        for attempt in range(ATTEMPTS_PER_SAMPLE * self.count + 2):
+        for attempt in range(ATTEMPTS_PER_SAMPLE * self.count + SPARE_ATTEMPTS):
             sample = self._take_one(probes, reverse=attempt % 2 == 1)
             if sample is None:
                 self.discarded += 1
@@ -68,6 +80,10 @@ class Result:
     def p99(self) -> float | None:
         subject = self.row.subject
         return self.value(Figure(subject.probe, "p99")) if subject.metric == "median" else None
+
+    @property
+    def cache_line(self) -> float | None:
+        return self.value(Figure(CACHE_LINE, "value")) if CACHE_LINE in self.samples[0] else None
 
     @property
     def ratios(self) -> list[float]:

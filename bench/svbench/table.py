@@ -5,7 +5,7 @@ from statistics import median
 from .rows import Row
 from .sampling import Result
 
-COLUMNS = ("Row", "Measured", "softverbs", "99%", "Beside", "Its figure", "Ratio", "Range", "Target", "Met")
+COLUMNS = ("Row", "Measured", "softverbs", "99%", "Beside", "Its figure", "Line", "Ratio", "Range", "Target", "Met")
 SCALES = {
     "ns": ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns")),
     "/s": ((1e6, "M/s"), (1e3, "k/s"), (1, "/s")),
@@ -47,6 +47,7 @@ def result_line(result: Result) -> str:
         quantity(result.p99, "ns") if result.p99 else "",
         ", ".join(figure.label for figure in row.references),
         ", ".join(quantity(result.value(figure), row.unit) for figure in row.references),
+        quantity(result.cache_line, "ns") if result.cache_line else "",
         three_digits(median(ratios)) if row.references else "",
         f"{three_digits(ratios[0])}-{three_digits(ratios[-1])}" if row.references and len(ratios) > 1 else "",
         target_words(row),

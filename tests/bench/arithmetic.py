@@ -44,10 +44,11 @@ class Arithmetic(unittest.TestCase):
     def test_a_sample_across_which_the_cache_line_moved_is_taken_again(self):
         measured = result("ns", None, (1, 999, 2, 3), (1, 1, 1, 1), cache_lines=(80, 85, 290, 280, 300))
         self.assertEqual(measured.ratios, [1, 2, 3])
+        self.assertEqual(measured.cache_line, 285)
 
     def test_a_machine_that_never_holds_still_gives_no_figure(self):
         with self.assertRaises(Failed):
-            result("ns", None, (1,) * 20, (1,) * 20, cache_lines=(80, 290) * 20)
+            result("ns", None, (1,) * 50, (1,) * 50, cache_lines=(80, 290) * 50)
 
     def test_a_bound_itself_meets_all_targets_but_below(self):
         targets = (rows.at_most(1), rows.at_least(1), rows.Target("below", 1))
