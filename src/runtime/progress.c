@@ -158,6 +158,8 @@ static sv_noinline void yield_and_learn(void)
 	sv_yield();
 	took = sv_now() - took;
 	sv_lock(&sv_rt.lock);
+	/* A program that shares its processor makes few polls between yields, and is polling all the same. */
+	progress->effort_left -= EFFORT / 2;
 	progress->yield_at = took > BRISK ? rare_yield_interval()
 			     : took > progress->lone_yield_ns
 				     ? YIELD_SOON
