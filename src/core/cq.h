@@ -105,8 +105,7 @@ static sv_always_inline struct sv_cqe *sv_cq_next(struct sv_cq *cq)
 	uint32_t at = atomic_load_explicit(&cq->produced, memory_order_relaxed);
 	struct sv_cqe *cqe;
 
-	/* As sv_cq_fill(). */
-	if (sv_unlikely(at - atomic_load_explicit(&cq->consumed, memory_order_acquire) >= cq->depth || cq->ruined)) {
+	if (sv_unlikely(sv_cq_fill(cq) >= cq->depth || cq->ruined)) {
 		sv_cq_overrun(cq);
 		return NULL;
 	}

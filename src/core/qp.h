@@ -306,7 +306,7 @@ sv_cold void sv_qp_fail(struct sv_qp *qp, enum ibv_event_type event);
 
 /* wqe.c. Posts a chain up to its first bad request; with `whole`, a bad request undoes all. */
 int sv_sq_post(struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole);
-/* Posts one request to a QP that is in RTS. */
+/* Checks and queues one request. Unlike sv_sq_post(), it does not flush a QP that has failed. */
 int sv_sq_append(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe **made);
 /* The opcodes that a type of QP takes on this adapter. */
 uint32_t sv_sq_opcodes(const struct sv_adapter *adapter, enum ibv_qp_type type);

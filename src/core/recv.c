@@ -24,15 +24,10 @@ static sv_always_inline struct sv_cq *cq_of(const struct sv_qp *qp, const struct
 	return srq && srq->cq ? srq->cq : qp->recv_cq;
 }
 
-static sv_always_inline struct sv_rq *queue_of(struct sv_qp *qp, struct sv_srq *srq)
-{
-	return srq ? &srq->rq : &qp->rq;
-}
-
 /* The queue is not empty. */
 static sv_always_inline const struct sv_rqe *take(struct sv_qp *qp, struct sv_srq *srq)
 {
-	const struct sv_rqe *rqe = sv_rq_take(queue_of(qp, srq));
+	const struct sv_rqe *rqe = sv_rq_take((struct sv_rq *)sv_recv_queue(qp, srq));
 
 	if (srq && sv_unlikely(sv_rq_fill(&srq->rq) < srq->limit))
 		limit_reached(srq);
@@ -61,7 +56,7 @@ bool sv_recv_begin(struct sv_qp *qp, struct sv_srq *srq)
 {
 	const struct sv_rqe *rqe;
 
-	if (sv_unlikely(!sv_rq_fill(queue_of(qp, srq))))
+	if (sv_unlikely(!sv_rq_fill(sv_recv_queue(qp, srq))))
 		return false;
 	rqe = take(qp, srq);
 	hold(qp, srq, rqe->wr_id, rqe->length, rqe->sge, rqe->sge_count);
@@ -293,7 +288,7 @@ static sv_always_inline bool take_whole_tagged(struct sv_qp *qp, const uint8_t *
 
 void *sv_recv_preview(struct sv_qp *qp, uint32_t ahead, uint32_t length)
 {
-	const struct sv_rq *rq = queue_of(qp, qp->srq);
+	const struct sv_rq *rq = sv_recv_queue(qp, qp->srq);
 	const struct sv_rqe *rqe;
 
 	if (ahead >= sv_rq_fill(rq) || (qp->srq && qp->srq->tags))
@@ -310,7 +305,7 @@ void sv_recv_notice(struct sv_qp *qp, struct sv_srq *srq, const struct sv_arriva
 static sv_always_inline bool take_whole(struct sv_qp *qp, struct sv_srq *srq, const uint8_t *data,
 					const struct sv_arrival *arrival)
 {
-	const struct sv_rq *rq = queue_of(qp, srq);
+	const struct sv_rq *rq = sv_recv_queue(qp, srq);
 	const struct sv_rqe *rqe = sv_rq_at(rq, rq->taken);
 
 	if (sv_unlikely(!sv_rq_fill(rq) || !store_whole(qp, srq, rqe->sge, rqe->sge_count, data, arrival->length)))

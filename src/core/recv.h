@@ -20,6 +20,12 @@ struct sv_arrival {
 	bool solicited;
 };
 
+/* Where the untagged buffers wait: in `srq`, or in the QP's own queue if that is NULL. */
+static sv_always_inline const struct sv_rq *sv_recv_queue(const struct sv_qp *qp, const struct sv_srq *srq)
+{
+	return srq ? &srq->rq : &qp->rq;
+}
+
 /* Takes an untagged buffer from `srq`, or from the QP's own queue if that is NULL. False if there is none. */
 bool sv_recv_begin(struct sv_qp *qp, struct sv_srq *srq);
 /* The same for a SEND to a tag-matching SRQ, which may match an entry instead. */

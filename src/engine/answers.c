@@ -106,12 +106,11 @@ static sv_noinline enum sv_turn send_answer(struct sv_qp *qp)
 static enum sv_turn send_ack(struct sv_qp *qp)
 {
 	struct sv_responder *resp = &qp->resp;
-	bool nak = resp->syndrome != SV_ACK_NO_CREDITS;
 	struct sv_pkt pkt;
 
-	sv_pkt_begin(&pkt, qp, sv_transport_of(qp) | SV_ACK, nak ? resp->nak_psn : sv_psn_add(resp->psn, SV_PSN_MASK));
-	pkt.msn = resp->msn;
-	if (nak) {
+	sv_ack_begin(&pkt, qp, sv_transport_of(qp));
+	if (resp->syndrome != SV_ACK_NO_CREDITS) {
+		pkt.psn = resp->nak_psn;
 		pkt.syndrome = resp->syndrome;
 		pkt.data = (const uint8_t *)qp->nak_text;
 		pkt.length = qp->nak_text ? (uint32_t)strlen(qp->nak_text) : 0;

@@ -147,7 +147,7 @@ sv_noinline sv_flatten void sv_engine_input(struct sv_qp *qp, const struct sv_pk
 bool sv_engine_is_swamped(const struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	if ((pkt->opcode & SV_TRANSPORT_MASK) != sv_transport_of(qp) || !qp->recv_cq ||
-	    sv_rq_fill(qp->srq ? &qp->srq->rq : &qp->rq) || qp->resp.recv.use)
+	    sv_rq_fill(sv_recv_queue(qp, qp->srq)) || qp->resp.recv.use)
 		return false;
 	return (sv_traits[pkt->opcode] & (SV_IS_SEND | SV_HAS_IMM)) && sv_qp_receives(qp) &&
 	       !(qp->srq && qp->srq->tags) && sv_cq_fill(qp->recv_cq) >= SWAMPED;

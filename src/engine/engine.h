@@ -15,8 +15,8 @@ void sv_engine_transmit(struct sv_qp *qp);
 void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt);
 
 /*
- * Whether a packet should wait in its link: it would find no receive only because the program has yet to
- * poll the completions that it would repost after.
+ * Whether a packet should wait in its link: it would find no receive only because the program has yet to poll the
+ * completions that it would repost after.
  */
 bool sv_engine_is_swamped(const struct sv_qp *qp, const struct sv_pkt *pkt);
 

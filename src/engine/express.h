@@ -115,7 +115,7 @@ static sv_always_inline bool sv_express_suits(uint8_t opcode, unsigned flags)
 	       (traits & (SV_STARTS | SV_ENDS | SV_HAS_IETH)) == (SV_STARTS | SV_ENDS);
 }
 
-/* Executes a request. The host then sends sv_express_ack(), or calls sv_express_owe_ack(). */
+/* Executes a request. The host then sends the ACK of sv_ack_begin(), or calls sv_express_owe_ack(). */
 static sv_always_inline bool sv_express_execute(struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	uint32_t traits = sv_traits[pkt->opcode];
@@ -134,7 +134,7 @@ static sv_always_inline bool sv_express_execute(struct sv_qp *qp, const struct s
 		if (sv_unlikely(!sv_recv_whole(qp, srq, pkt->data, &arrival)))
 			return false;
 	} else {
-		if (((traits & SV_HAS_IMM) && !sv_rq_fill(srq ? &srq->rq : &qp->rq)) ||
+		if (((traits & SV_HAS_IMM) && !sv_rq_fill(sv_recv_queue(qp, srq))) ||
 		    !sv_express_write(qp, pkt, traits & SV_HAS_XRCETH ? srq->ibv.pd->handle : qp->pd))
 			return false;
 		if (traits & SV_HAS_IMM) {
@@ -153,12 +153,6 @@ static sv_always_inline bool sv_express_execute(struct sv_qp *qp, const struct s
  */
 unsigned sv_express_preview(struct sv_qp *qp, const struct sv_pkt *packets, unsigned count, struct iovec *buffers);
 void sv_express_fetched(struct sv_qp *qp, const struct sv_pkt *packets, unsigned count);
-
-static sv_always_inline void sv_express_ack(const struct sv_qp *qp, uint8_t transport, struct sv_pkt *ack)
-{
-	sv_pkt_begin(ack, qp, transport | SV_ACK, sv_psn_add(qp->resp.psn, SV_PSN_MASK));
-	ack->msn = qp->resp.msn;
-}
 
 /* Leaves the ACK to the responder's next turn. */
 static inline void sv_express_owe_ack(struct sv_qp *qp)

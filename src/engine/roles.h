@@ -65,6 +65,13 @@ static sv_always_inline void sv_request_begin(struct sv_pkt *pkt, const struct s
 	pkt->dma_length = wqe->length;
 }
 
+/* The same for a plain ACK of all that the responder has executed. */
+static sv_always_inline void sv_ack_begin(struct sv_pkt *ack, const struct sv_qp *qp, uint8_t transport)
+{
+	sv_pkt_begin(ack, qp, transport | SV_ACK, sv_psn_add(qp->resp.psn, SV_PSN_MASK));
+	ack->msn = qp->resp.msn;
+}
+
 /* For a packet of a SEND or a WRITE. `opcode` is an enum ibv_wr_opcode. */
 static sv_always_inline uint8_t sv_operation_of(unsigned opcode, bool first, bool last)
 {

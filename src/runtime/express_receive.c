@@ -28,7 +28,7 @@ static sv_always_inline void answer(struct sv_qp *qp, uint8_t transport, bool al
 	struct sv_peer *peer = sv_rt.shm.by_slot[qp->req.peer_slot];
 	struct sv_pkt ack;
 
-	sv_express_ack(qp, transport, &ack);
+	sv_ack_begin(&ack, qp, transport);
 	if (sv_unlikely(!peer || !sv_peer_keep_ack(peer, &ack))) {
 		sv_express_owe_ack(qp);
 		return;

@@ -2,6 +2,7 @@
  * When a one-sided request is copied directly, and when it takes the ring. A direct copy is done only where the
  * responder would have accepted the packet; on any doubt the request is declined, and the responder gives the verdict.
  */
+#include "engine/roles.h"
 #include "link/mapped.h"
 #include "os/system.h"
 #include "runtime/host.h"
@@ -93,10 +94,8 @@ static sv_always_inline void count(struct sv_qp *qp, uint32_t length)
 	struct sv_counters *counters = qp->device->counters;
 
 	/* The target does not see the copy, and a port's totals are sums over its processes. */
-	sv_count(counters, SV_COUNT_TX_PACKETS, 1);
-	sv_count(counters, SV_COUNT_RX_PACKETS, 1);
-	sv_count(counters, SV_COUNT_TX_BYTES, length);
-	sv_count(counters, SV_COUNT_RX_BYTES, length);
+	sv_count_sent(qp, length);
+	sv_count_received(qp, length);
 	sv_count(counters, SV_COUNT_DIRECT_COPIES, 1);
 	sv_count(counters, SV_COUNT_DIRECT_BYTES, length);
 	sv_runtime_note_traffic();

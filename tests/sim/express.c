@@ -54,7 +54,7 @@ bool sim_express_input(struct sv_qp *qp, const struct sv_pkt *pkt)
 		return sv_express_acknowledge(qp, pkt);
 	if (!sv_express_suits(pkt->opcode, pkt->flags) || !sv_express_execute(qp, pkt))
 		return false;
-	sv_express_ack(qp, sv_transport_of(qp), &ack);
+	sv_ack_begin(&ack, qp, sv_transport_of(qp));
 	if (sim_link_send(qp, &qp->route, &ack) != SV_SENT)
 		sv_express_owe_ack(qp);
 	sim_of(qp)->express_packets++;
