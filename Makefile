@@ -28,12 +28,12 @@ demo: setup-demo all
 	@tools/demo $(BUILD)/bin/softverbs
 
 test: everything
-	$(CTEST) -LE interop $(ARGS)
+	$(CTEST) -LE 'interop|bench' $(ARGS)
 
-lint: setup-test configure
+lint: setup-test setup-lint configure
 	tools/lint $(ARGS)
 
-interop: everything
+interop: setup-guest everything
 	$(CTEST) -L interop --verbose $(ARGS)
 
 conda: everything
@@ -46,10 +46,10 @@ soak: everything
 fuzz: setup-test setup-build
 	tests/fuzz/run $(ARGS)
 
-bench: everything
+bench: setup-bench everything
 	bench/run $(ARGS)
 
-bench-rxe: everything
+bench-rxe: setup-bench setup-guest everything
 	bench/run --rxe $(ARGS)
 
 install: all

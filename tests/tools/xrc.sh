@@ -5,13 +5,12 @@
 
 sv_need ibv_xsrq_pingpong rdma_xserver ib_send_bw
 
-# ibv_xsrq_pingpong names its domain by this file, and leaves it unreadable for other users.
-domain=/tmp/xrc_domain
-[[ -e $domain ]] || (umask 0222 && : >$domain)
-[[ -r $domain ]] || sv_fail "$domain is another user's; remove it"
+# These programs name their domains by fixed files in /tmp, which may be another user's.
+export LD_PRELOAD=$SV_BUILD/tests/tools/libown_tmp.so
 
 pingpong ibv_xsrq_pingpong -n 500
 pingpong ibv_xsrq_pingpong -n 100 -e
+[[ -e xrc_domain ]] || sv_fail "the domain's file is not in the test's directory"
 
 echo "ibv_xsrq_pingpong with three clients"
 port=$(sv_free_port)
