@@ -25,7 +25,7 @@ if(SOFTVERBS_SANITIZE)
   add_link_options(-fsanitize=${SOFTVERBS_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
+include(cmake/compat.cmake)
 find_library(DEFLATE_STATIC libdeflate.a REQUIRED)
 
 add_subdirectory(src)
