@@ -47,7 +47,8 @@ fuzz: setup-test setup-build
 	tests/fuzz/run $(ARGS)
 
 bench: setup-bench everything
-	bench/run $(ARGS)
+	bench/install-ucx $(BUILD)/ucx
+	bench/run --build $(BUILD) $(ARGS)
 
 bench-rxe: setup-bench setup-guest everything
 	bench/run --rxe $(ARGS)

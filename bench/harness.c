@@ -90,18 +90,16 @@ int bench_loopback_socket(int type, struct sockaddr_in *address)
 	return fd;
 }
 
-void bench_pin(int side)
+void bench_pin(unsigned n)
 {
 	cpu_set_t allowed, chosen;
+	int cpu = 0;
 
 	CHECK(!sched_getaffinity(0, sizeof(allowed), &allowed));
-	for (int cpu = 0; cpu < CPU_SETSIZE && side >= 0; cpu++) {
-		if (!CPU_ISSET(cpu, &allowed))
-			continue;
-		CPU_ZERO(&chosen);
-		CPU_SET(cpu, &chosen);
-		side--;
-	}
+	for (n %= (unsigned)CPU_COUNT(&allowed); !CPU_ISSET(cpu, &allowed) || n--;)
+		cpu++;
+	CPU_ZERO(&chosen);
+	CPU_SET(cpu, &chosen);
 	CHECK(!sched_setaffinity(0, sizeof(chosen), &chosen));
 }
 

@@ -44,8 +44,8 @@ void *bench_pages(size_t length, int flags);
 /* A socket bound to a free port of 127.0.0.1, which it stores in `address`. */
 int bench_loopback_socket(int type, struct sockaddr_in *address);
 
-/* Pins the caller to the first (0) or second (1) CPU of its affinity mask, or to the only one. */
-void bench_pin(int side);
+/* Pins the calling thread to the nth CPU of its affinity mask, counting round and round. */
+void bench_pin(unsigned n);
 
 /* Two processes, each pinned to a CPU, and a channel between them. */
 struct bench_pair {

@@ -30,6 +30,7 @@
 #define SLICES 7
 #define SLICE_NS 10000000
 #define RING 4096
+#define FLOOR "cacheline_floor"
 #define UDP_MAX 65507
 #define UDP_WINDOW 3 /* three full batches fit the default receive buffer */
 
@@ -267,6 +268,7 @@ static const struct figure {
 	void (*answer)(void);
 } figures[] = {
 	{ "cacheline_half_rtt", NS, 1024, 8, NULL, line_step, line_answer },
+	{ .name = FLOOR },
 	{ "ring_8b_rate", MMSG, 8192, 8, NULL, ring_step, ring_answer },
 	{ "memcpy_64k", GBS, 64, 64 * KIB, NULL, memcpy_step, stand_by },
 	{ "memcpy_1m", GBS, 4, MIB, NULL, memcpy_step, stand_by },
@@ -332,6 +334,44 @@ static void measure(const struct figure *figure)
 		bench_report(figure->name, rate, "GB/s");
 }
 
+/*
+ * The least that news can take from one CPU to the other: one crossing of one cache line. The sides take turns to add
+ * to a word by compare-and-swap, which fetches the line ready for writing. A plain store to a line that the other side
+ * is reading costs two crossings, one to take the line away and one to give it back. A crossing's cost also depends on
+ * the line's address, so this is the median round trip of the best of several.
+ */
+static void measure_floor(void)
+{
+	enum {
+		LINES = 32,
+		STRIDE = (4096 + 128) / sizeof(uint64_t),
+		BURSTS = 65,
+		TRIPS = 16, /* between two readings of the clock */
+	};
+	_Atomic uint64_t *words = bench_pages(LINES * STRIDE * sizeof(*words), MAP_SHARED | MAP_POPULATE);
+	struct bench_pair pair = bench_fork();
+	double cycles[BURSTS], medians[LINES];
+
+	alarm(20);
+	bench_barrier(&pair);
+	for (size_t line = 0; line < LINES; line++) {
+		uint64_t turn = !pair.child;
+
+		for (size_t burst = 0; burst < BURSTS; burst++) {
+			uint64_t start = bench_cycles();
+
+			for (int trip = 0; trip < TRIPS; trip++, turn += 2)
+				while (!atomic_compare_exchange_weak(&words[line * STRIDE], &(uint64_t){ turn },
+								     turn + 1))
+					;
+			cycles[burst] = (double)(bench_cycles() - start);
+		}
+		medians[line] = bench_quantile(cycles, BURSTS, 0.5);
+	}
+	bench_join(&pair);
+	bench_report(FLOOR, bench_quantile(medians, LINES, 0) / (2 * TRIPS) / bench_cycles_per_ns(), "ns");
+}
+
 /* Each figure has a fresh process, so that none inherits state from another. */
 static bool run(const struct figure *figure)
 {
@@ -340,7 +380,10 @@ static bool run(const struct figure *figure)
 
 	CHECK(child >= 0);
 	if (!child) {
-		measure(figure);
+		if (figure->step)
+			measure(figure);
+		else
+			measure_floor();
 		exit(0);
 	}
 	if (waitpid(child, &status, 0) == child && status == 0)

@@ -1,19 +1,23 @@
-/* The cost of taking a completion that is already there, by each polling interface.
+/* The cost of a completion, from making it to reading it, by each polling interface.
  *
  *   polling ROUNDS
  *
- * Every way drains the same CQ, in turn, and reads wr_id and status. */
+ * Each way has a CQ, and a QP that sends empty messages to itself. They take turns, so that all meet the same machine.
+ * "few" is wr_id, status and byte_len. "all" is every field of struct ibv_wc that the extended interface can read. */
 #include "device.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
-#define FILL 256 /* completions drained in one timing */
+#define FILL 256 /* completions in one timing */
 
 struct loop {
-	struct ibv_cq_ex *send_cq, *recv_cq;
+	struct ibv_cq_ex *extended_cq; /* its recv_cq, unless the way is classic */
 	struct ibv_qp *qp;
 };
+
+static volatile uint64_t sink;
 
 /* Once the last SEND has completed, every receive has. */
 static void fill(const struct loop *loop)
@@ -31,47 +35,81 @@ static void fill(const struct loop *loop)
 		CHECK(!ibv_post_recv(loop->qp, &receive, &bad_receive) && !ibv_post_send(loop->qp, &send, &bad_send));
 	}
 	do
-		found = ibv_poll_cq(ibv_cq_ex_to_cq(loop->send_cq), 1, &wc);
+		found = ibv_poll_cq(loop->qp->send_cq, 1, &wc);
 	while (!found);
 	CHECK(found == 1 && wc.status == IBV_WC_SUCCESS);
 }
 
-static void drain_classic(struct ibv_cq_ex *cq, int batch)
+static uint64_t drain_classic(const struct loop *loop, int batch, bool all)
 {
-	struct ibv_wc wc[16];
+	struct ibv_wc wcs[16];
+	uint64_t sum = 0;
 
 	for (uint64_t next = 0; next < FILL;) {
-		CHECK(ibv_poll_cq(ibv_cq_ex_to_cq(cq), batch, wc) == batch);
-		for (int i = 0; i < batch; i++, next++)
-			CHECK(wc[i].wr_id == next && wc[i].status == IBV_WC_SUCCESS);
+		CHECK(ibv_poll_cq(loop->qp->recv_cq, batch, wcs) == batch);
+		for (const struct ibv_wc *wc = wcs; wc < wcs + batch; wc++, next++) {
+			CHECK(wc->wr_id == next && wc->status == IBV_WC_SUCCESS);
+			sum += wc->byte_len;
+			if (all)
+				sum += wc->opcode + wc->vendor_err + wc->imm_data + wc->qp_num + wc->src_qp +
+				       wc->wc_flags + wc->slid + wc->sl + wc->dlid_path_bits;
+		}
 	}
+	return sum;
 }
 
-static void drain_extended(struct ibv_cq_ex *cq, int batch)
+static uint64_t drain_extended(const struct loop *loop, int batch, bool all)
 {
 	struct ibv_poll_cq_attr attr = { 0 };
+	struct ibv_cq_ex *cq = loop->extended_cq;
+	uint64_t sum = 0;
 
 	for (uint64_t next = 0; next < FILL;) {
 		for (int i = 0; i < batch; i++, next++) {
 			CHECK(!(i ? ibv_next_poll(cq) : ibv_start_poll(cq, &attr)));
 			CHECK(cq->wr_id == next && cq->status == IBV_WC_SUCCESS);
+			sum += ibv_wc_read_byte_len(cq);
+			if (all)
+				sum += ibv_wc_read_opcode(cq) + ibv_wc_read_vendor_err(cq) + ibv_wc_read_imm_data(cq) +
+				       ibv_wc_read_qp_num(cq) + ibv_wc_read_src_qp(cq) + ibv_wc_read_wc_flags(cq) +
+				       ibv_wc_read_slid(cq) + ibv_wc_read_sl(cq) + ibv_wc_read_dlid_path_bits(cq);
 		}
 		ibv_end_poll(cq);
 	}
+	return sum;
 }
 
 static const struct way {
 	const char *name;
-	void (*drain)(struct ibv_cq_ex *cq, int batch);
+	bool extended, all;
 	int batch;
 } ways[] = {
-	{ "classic_1", drain_classic, 1 },
-	{ "extended_1", drain_extended, 1 },
-	{ "classic_16", drain_classic, 16 },
-	{ "extended_16", drain_extended, 16 },
+	{ "classic_few_1", false, false, 1 },   { "extended_few_1", true, false, 1 },
+	{ "classic_few_16", false, false, 16 }, { "extended_few_16", true, false, 16 },
+	{ "classic_all_16", false, true, 16 },  { "extended_all_16", true, true, 16 },
 };
 
 #define WAYS (sizeof(ways) / sizeof(ways[0]))
+
+static struct loop open_loop(const struct bench_device *device, const struct way *way)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = FILL,
+					    .wc_flags = way->all ? IBV_WC_STANDARD_FLAGS : IBV_WC_EX_WITH_BYTE_LEN };
+	struct loop loop = { .extended_cq = way->extended ? ibv_create_cq_ex(device->context, &attr) : NULL };
+	struct ibv_qp_init_attr qp_attr = {
+		.send_cq = ibv_create_cq(device->context, 1, NULL, NULL, 0),
+		.recv_cq = way->extended ? ibv_cq_ex_to_cq(loop.extended_cq)
+					 : ibv_create_cq(device->context, FILL, NULL, NULL, 0),
+		.cap = { FILL, FILL, 1, 1, 0 },
+		.qp_type = IBV_QPT_RC,
+	};
+
+	CHECK(qp_attr.send_cq && qp_attr.recv_cq);
+	loop.qp = ibv_create_qp(device->pd, &qp_attr);
+	CHECK(loop.qp);
+	bench_connect(device, loop.qp, loop.qp->qp_num);
+	return loop;
+}
 
 int main(int argc, char **argv)
 {
@@ -84,24 +122,24 @@ int main(int argc, char **argv)
 	size_t rounds = bench_number(argv[1]);
 	double *cycles = bench_pages(WAYS * rounds * sizeof(double), MAP_PRIVATE);
 	struct bench_device device = bench_open();
-	struct loop loop = { .send_cq = bench_cq(&device, 1), .recv_cq = bench_cq(&device, FILL) };
+	struct loop loops[WAYS];
 
-	loop.qp = bench_rc_qp(&device, loop.send_cq, loop.recv_cq, NULL, FILL);
-	bench_connect(&device, loop.qp, loop.qp->qp_num);
+	for (size_t i = 0; i < WAYS; i++)
+		loops[i] = open_loop(&device, &ways[i]);
 	for (size_t round = 0; round < rounds; round++) {
-		for (size_t way = 0; way < WAYS; way++) {
-			fill(&loop);
-
+		for (size_t i = 0; i < WAYS; i++) {
 			uint64_t start = bench_cycles();
 
-			ways[way].drain(loop.recv_cq, ways[way].batch);
-			cycles[way * rounds + round] = (double)(bench_cycles() - start);
+			fill(&loops[i]);
+			sink = (ways[i].extended ? drain_extended : drain_classic)(&loops[i], ways[i].batch,
+										   ways[i].all);
+			cycles[i * rounds + round] = (double)(bench_cycles() - start);
 		}
 	}
 
 	double per_completion = FILL * bench_cycles_per_ns();
 
-	for (size_t way = 0; way < WAYS; way++)
-		bench_report(ways[way].name, bench_quantile(cycles + way * rounds, rounds, 0.5) / per_completion, "ns");
+	for (size_t i = 0; i < WAYS; i++)
+		bench_report(ways[i].name, bench_quantile(cycles + i * rounds, rounds, 0.5) / per_completion, "ns");
 	return 0;
 }

@@ -80,9 +80,11 @@ def free_port() -> int:
 class Machine(ExitStack):
     """Owns every process, namespace and file of a run."""
 
-    def __init__(self, build: Path, effort: float = 1.0, patience: float = 30.0) -> None:
+    def __init__(self, build: Path, ucx: Path, effort: float = 1.0, patience: float = 30.0) -> None:
         super().__init__()
         self.build = build
+        self.product = build  # whose softverbs runs the programs
+        self.ucx = ucx  # ucx_perftest
         self.effort = effort
         self.patience = patience
         self.cpus = sorted(os.sched_getaffinity(0))[:2]
@@ -92,8 +94,17 @@ class Machine(ExitStack):
         return str(max(20, round(count * self.effort)))
 
     def launcher(self, host: Host, options: Command) -> list[str]:
-        fabric = self.scratch / host.fabric
-        return [str(self.build / "bin/softverbs"), "run", "--fabric", str(fabric), *options, "--"]
+        fabric = self.scratch / (host.fabric if self.product == self.build else f"other-{host.fabric}")
+        return [str(self.product / "bin/softverbs"), "run", "--fabric", str(fabric), *options, "--"]
+
+    @contextmanager
+    def using(self, product: Path) -> Iterator[None]:
+        """Runs this build's programs on another build's softverbs, and on fabrics of its own."""
+        self.product = product
+        try:
+            yield
+        finally:
+            self.product = self.build
 
     @contextmanager
     def start(self, command: Command) -> Iterator[Process]:
@@ -154,7 +165,7 @@ class Machine(ExitStack):
         """Runs one of the benchmark's own programs, which pin themselves."""
         output = self.run([*launcher, str(self.build / "bench" / name), *arguments])
         lines = (line.split() for line in output.splitlines())
-        return {fields[0]: float(fields[1]) for fields in lines if len(fields) == 3}
+        return {fields[0]: float(fields[1]) for fields in lines if len(fields) == 3 and fields[1][0].isdigit()}
 
     @cached_property
     def cycles_per_ns(self) -> float:

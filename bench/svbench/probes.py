@@ -79,6 +79,7 @@ class Perftest:
     flags: tuple[str, ...] = ()
     options: tuple[str, ...] = ()  # of softverbs run
     one_core: bool = False
+    attach: bool = True  # whether cross-memory attach is allowed
     kernel_device: str = ""
     address: str = ""
 
@@ -104,7 +105,8 @@ class Perftest:
         if self.kernel_device:
             server = client = [*command, "-d", self.kernel_device]
         else:
-            server, client = ([*machine.launcher(host, self.options), *command] for host in hosts)
+            prefix = [] if self.attach else [str(machine.build / "bench/no_attach")]
+            server, client = ([*prefix, *machine.launcher(host, self.options), *command] for host in hosts)
         started = time.monotonic()
 
         def listening(process: Process) -> bool:
@@ -125,20 +127,53 @@ class Ucx:
     test: str
     size: int
     count: int
-    program: str = "ucx_perftest"
 
     def run(self, machine: Machine) -> Figures:
         port = free_port()
-        server = ["env", "UCX_TLS=sm,self", self.program, "-p", str(port)]
+        server = ["env", "UCX_TLS=sm,self", str(machine.ucx), "-p", str(port)]
         client = [*server, LOOPBACK.address, "-t", self.test, "-s", str(self.size), "-f", "-v"]
         client += ["-n", machine.iterations(self.count), "-w", machine.iterations(self.count // 10)]
         row = last_numbers(machine.run_pair((server, client), lambda process: process.listens_on(port)), ",", 8)
         return {"median": row[1] * 1e3, **throughput(row[7], self.size)}
 
 
-def ucx_version(machine: Machine, program: Path) -> str:
-    words = machine.run([str(program.with_name("ucx_info")), "-v"]).replace("=", " ").split()
-    return next(word for word in words if word[0].isdigit())
+def ucx_version(machine: Machine) -> tuple[int, ...]:
+    """Its major and minor number."""
+    words = machine.run([str(machine.ucx.with_name("ucx_info")), "-v"]).replace("=", " ").split()
+    return tuple(map(int, next(word for word in words if word[0].isdigit()).split(".")[:2]))
+
+
+@dataclass(frozen=True)
+class Mpi:
+    """mpi.c on two ranks of Open MPI: through UCX and softverbs, or on Open MPI's own shared memory."""
+
+    verbs: bool
+    rounds: int
+
+    def run(self, machine: Machine) -> Figures:
+        # mpirun listens on every interface, so it gets a network namespace, in which we are root.
+        host = machine.veth[0]
+        command = [*host.enter, "env", f"TMPDIR={machine.scratch}"]
+        settings = {"pml": "ob1", "btl": "vader,self"}
+        if self.verbs:
+            command += ["UCX_TLS=rc_verbs,ud_verbs,self", *machine.launcher(LOOPBACK, ["--expect-traffic"])]
+            settings = {"pml": "ucx", "btl": "self", "opal_common_ucx_tls": "any", "opal_common_ucx_devices": "any"}
+        command += ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
+        for name, value in {**settings, "mpi_yield_when_idle": "0"}.items():
+            command += ["--mca", name, value]
+        return machine.program("mpi", [machine.iterations(self.rounds)], command)
+
+
+@dataclass(frozen=True)
+class OtherBuild:
+    """The same probe on another build's softverbs."""
+
+    probe: Probe
+    build: Path
+
+    def run(self, machine: Machine) -> Figures:
+        with machine.using(self.build):
+            return self.probe.run(machine)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,27 @@
 """What is measured, beside what, and the target for their ratio."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from .probes import Iperf, Limits, Perftest, Probe, Program, Tick, Ucx
+from .probes import Iperf, Limits, Mpi, OtherBuild, Perftest, Probe, Program, Tick, Ucx
 
 KIB = 1024
 MIB = 1024 * KIB
 MAPPED = ("--map-memory",)
 ROCE = ("--roce",)
+NEWEST_UCX = (1, 22)  # the targets are set against it
+
+# The rows of the short table, and what each is beside, in a newcomer's words.
+HEADLINES = {
+    "send-lat": "UCX over shared memory",
+    "send-rate": "UCX over shared memory",
+    "send-bw-1m": "UCX over shared memory",
+    "write-lat": "One system call that copies to another process",
+    "map-write-lat": "A store that another process sees",
+    "threads": "The same work in two processes",
+    "roce-write-bw": "TCP on the same link",
+    "mpi-lat": "Open MPI's own shared memory",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,10 @@ class Row:
     subject: Figure
     references: tuple[Figure, ...]
     target: Target | None = None
+
+    @property
+    def less_is_better(self) -> bool:
+        return self.unit in ("ns", "B")
 
     @property
     def probes(self) -> tuple[Probe, ...]:
@@ -72,30 +90,81 @@ def bandwidth(name: str, label: str, probe: Probe, beside: Figure, target: Targe
 TAG_LAT = ucx("tag_lat", 8, 200_000, "median")
 TAG_RATE = ucx("tag_bw", 8, 1_000_000, "rate")
 LINE = limit("cacheline_half_rtt")
+WAKE = limit("eventfd_half_rtt")
 SYSTEM_CALL = limit("cma_write_8b", "cacheline_half_rtt")
 SEND_LAT = Perftest("send_lat", 8, 100_000)
 WRITE_LAT = Perftest("write_lat", 8, 50_000)
 READ_LAT = Perftest("read_lat", 8, 50_000)
 ATOMIC_LAT = Perftest("atomic_lat", 8, 10_000)
+SEND_1M, WRITE_1M, READ_1M = (Perftest(f"{verb}_bw", MIB, 1000) for verb in ("send", "write", "read"))
 
 
-def perftest_rows() -> list[Row]:
-    tag_64k = ucx("tag_bw", 64 * KIB, 15_000, "bandwidth")
-    cma_1m = limit("cma_write_1m")
-    wake = limit("eventfd_half_rtt")
-    events = Perftest("send_lat", 8, 10_000, flags=("-e",))
+def ucx_rows() -> list[Row]:
+    def stream(name: str, verb: str, size: int, words: str, count: int) -> Row:
+        probe, beside = Perftest(f"{verb.lower()}_bw", size, count), ucx("tag_bw", size, count, "bandwidth")
+        return bandwidth(name, f"{verb} bandwidth, {words}", probe, beside, at_least(1.0))
+
     return [
         latency("send-lat", "SEND latency, 8 B", SEND_LAT, TAG_LAT, at_most(1.0)),
         rate("send-rate", "SEND rate, 8 B", Perftest("send_bw", 8, 1_000_000), TAG_RATE, at_least(1.0)),
         rate("write-rate", "WRITE rate, 8 B", Perftest("write_bw", 8, 1_000_000), TAG_RATE, at_least(1.0)),
-        bandwidth("send-bw", "SEND bandwidth, 64 KiB", Perftest("send_bw", 64 * KIB, 15_000), tag_64k, at_least(1.0)),
+        stream("send-bw-4k", "SEND", 4 * KIB, "4 KiB", 200_000),
+        stream("write-bw-4k", "WRITE", 4 * KIB, "4 KiB", 200_000),
+        stream("send-bw", "SEND", 64 * KIB, "64 KiB", 15_000),
+        stream("send-bw-1m", "SEND", MIB, "1 MiB", 1000),
+        stream("write-bw-1m", "WRITE", MIB, "1 MiB", 1000),
+    ]
+
+
+def limit_rows() -> list[Row]:
+    cma_1m = limit("cma_write_1m")
+    events = Perftest("send_lat", 8, 10_000, flags=("-e",))
+    return [
         latency("write-lat", "WRITE latency, 8 B", WRITE_LAT, SYSTEM_CALL, at_most(1.25)),
         latency("read-lat", "READ latency, 8 B", READ_LAT, SYSTEM_CALL, at_most(1.25)),
-        bandwidth("write-bw", "WRITE bandwidth, 1 MiB", Perftest("write_bw", MIB, 1000), cma_1m, at_least(0.9)),
-        bandwidth("read-bw", "READ bandwidth, 1 MiB", Perftest("read_bw", MIB, 1000), cma_1m, at_least(0.9)),
-        latency("event-lat", "SEND latency with events, 8 B", events, wake, at_most(1.5)),
+        bandwidth("write-bw", "WRITE bandwidth, 1 MiB", WRITE_1M, cma_1m, at_least(0.9)),
+        bandwidth("read-bw", "READ bandwidth, 1 MiB", READ_1M, cma_1m, at_least(0.9)),
+        latency("event-lat", "SEND latency with events, 8 B", events, WAKE, at_most(1.5)),
         latency("atomic-lat", "Fetch-and-add latency", ATOMIC_LAT, SYSTEM_CALL),
         rate("atomic-rate", "Fetch-and-add rate", Perftest("atomic_bw", 8, 200_000), TAG_RATE),
+    ]
+
+
+def no_attach_rows() -> list[Row]:
+    def stream(verb: str, probe: Perftest) -> Row:
+        label, allowed = f"{verb} bandwidth, 1 MiB, attach refused", Figure(probe, "bandwidth", "the same with attach")
+        return bandwidth(f"no-attach-{verb.lower()}-bw", label, replace(probe, attach=False), allowed, at_least(0.8))
+
+    lone = Perftest("write_lat", 8, 5000, attach=False)
+    return [
+        stream("WRITE", WRITE_1M),
+        stream("READ", READ_1M),
+        stream("SEND", SEND_1M),
+        latency("no-attach-write-lat", "WRITE latency, 8 B, attach refused", lone, WAKE, at_most(1.5)),
+    ]
+
+
+def thread_rows() -> list[Row]:
+    def row(name: str, label: str, shape: str, beside: str, target: Target | None) -> Row:
+        threads, processes = (Program("threads", (shape, kind), 300) for kind in ("thread", "process"))
+        return rate(name, label, threads, Figure(processes, "rate", beside), target)
+
+    return [
+        row("threads", "SEND rate of two threads, each with its own QPs and CQ", "local", "two processes", at_least(0.85)),
+        row("threads-paired", "SEND rate between two processes of two threads", "paired", "four processes", None),
+    ]
+
+
+def mpi_rows() -> list[Row]:
+    verbs, own = Mpi(True, 20_000), Mpi(False, 20_000)
+    return [
+        Row(name, "ns", Figure(verbs, metric, f"Open MPI {label}"), (Figure(own, metric, "its own shared memory"),))
+        for name, metric, label in (
+            ("mpi-lat", "pingpong_8b", "ping-pong, 8 B"),
+            ("mpi-lat-1m", "pingpong_1m", "ping-pong, 1 MiB"),
+            ("mpi-allreduce", "allreduce_8b", "allreduce, 8 B"),
+            ("mpi-allreduce-1m", "allreduce_1m", "allreduce, 1 MiB"),
+        )
     ]
 
 
@@ -104,6 +173,7 @@ def mapped_rows() -> list[Row]:
     stream = Perftest("write_bw", 64 * KIB, 60_000, options=MAPPED)
     return [
         latency("map-write-lat", "`--map-memory` WRITE latency, 8 B", write, LINE, at_most(1.5)),
+        latency("map-write-floor", "`--map-memory` WRITE latency, 8 B", write, limit("cacheline_floor")),
         bandwidth("map-write-bw", "`--map-memory` WRITE bandwidth, 64 KiB", stream, limit("memcpy_64k"), at_least(0.85)),
         latency("map-read-lat", "`--map-memory` READ latency, 8 B", read, LINE),
         latency("map-atomic-lat", "`--map-memory` fetch-and-add latency", atomic, LINE),
@@ -134,16 +204,25 @@ def one_core_rows() -> list[Row]:
     ]
 
 
+def polling_rows() -> list[Row]:
+    probe = Program("polling", (), 400)
+
+    def row(name: str, way: str, words: str, beside: Figure | None, target: Target | None) -> Row:
+        subject = Figure(probe, f"extended_{way}", f"A completion made and read by extended polling: {words}")
+        return Row(name, "ns", subject, (beside or Figure(probe, f"classic_{way}", "`ibv_poll_cq` likewise"),), target)
+
+    cheaper = Target("below", 1.0)
+    return [
+        row("poll-1", "few_1", "few fields, one at a time", None, cheaper),
+        row("poll-16", "few_16", "few fields, 16 at a time", None, None),
+        row("poll-all", "all_16", "all fields, 16 at a time", None, None),
+        row("poll-fields", "few_16", "few fields, 16 at a time", Figure(probe, "extended_all_16", "all fields"), cheaper),
+    ]
+
+
 def feature_rows() -> list[Row]:
     def pingpong(mode: str, others: int = 0) -> Program:
         return Program("pingpong", (mode,), 200_000, (str(others),))
-
-    def polling(name: str, batch: int, classic_batch: int, target: Target | None) -> Row:
-        probe = Program("polling", (), 400)
-        words = {1: "one at a time", 16: "in batches of 16"}
-        subject = Figure(probe, f"extended_{batch}", f"Extended polling {words[batch]}, per completion")
-        beside = Figure(probe, f"classic_{classic_batch}", f"`ibv_poll_cq` {words[classic_batch]}")
-        return Row(name, "ns", subject, (beside,), target)
 
     plain = Figure(pingpong("rc"), "median", "RC SEND")
     tagged = Figure(pingpong("tag"), "median", "no other tags")
@@ -153,9 +232,6 @@ def feature_rows() -> list[Row]:
         latency("tag-ucx", "Tagged latency, 8 B", pingpong("tag"), TAG_LAT),
         latency("tag-depth", "Tagged latency behind 10,000 tags", pingpong("tag", 10_000), tagged, at_most(1.2)),
         latency("xrc-lat", "XRC latency, 8 B", pingpong("xrc"), plain, at_most(1.2)),
-        polling("poll-next", 16, 1, Target("below", 1.0)),
-        polling("poll-1", 1, 1, Target("below", 1.0)),
-        polling("poll-16", 16, 16, None),
         rate("connect-rate", "rdma_cm connections", Program("connect", ("rdma",), 2000), tcp, at_least(0.25)),
         latency("scale-idle", "SEND latency beside 10,000 idle QPs", pingpong("rc", 10_000), plain, at_most(1.1)),
     ]
@@ -174,20 +250,14 @@ def scale_rows() -> list[Row]:
 
 
 def host_rows() -> list[Row]:
-    return perftest_rows() + mapped_rows() + roce_rows() + one_core_rows() + feature_rows() + scale_rows()
+    groups = (ucx_rows, limit_rows, no_attach_rows, thread_rows, mpi_rows, mapped_rows, roce_rows, one_core_rows)
+    return [row for group in (*groups, polling_rows, feature_rows, scale_rows) for row in group()]
 
 
-def with_other_ucx(rows: list[Row], program: str, version: str) -> list[Row]:
-    """After each row that has a target against UCX, the same row against another UCX, without a target."""
-    extended = []
-    for row in rows:
-        extended.append(row)
-        for figure in row.references:
-            if row.target and isinstance(figure.probe, Ucx):
-                label = figure.label.replace("UCX", f"UCX {version}")
-                other = Figure(replace(figure.probe, program=program), figure.metric, label)
-                extended.append(Row(f"{row.name}-new-ucx", row.unit, row.subject, (other,)))
-    return extended
+def against(row: Row, build: Path) -> Row:
+    """The row beside the same on another build, which it may trail by 5%."""
+    other = Figure(OtherBuild(row.subject.probe, build), row.subject.metric, "the other build")
+    return replace(row, references=(other,), target=at_most(1.05) if row.less_is_better else at_least(0.95))
 
 
 def guest_rows(address: str) -> list[Row]:

@@ -19,7 +19,7 @@ class CacheLine:
     """What passing a cache line cost around a sample. It tells which state the machine was in."""
 
     def run(self, machine: Machine) -> Figures:
-        return Limits(("cacheline_half_rtt",)).run(machine)
+        return Limits(("cacheline_floor",)).run(machine)
 
 
 CACHE_LINE = CacheLine()
@@ -88,7 +88,7 @@ class Result:
     @property
     def ratios(self) -> list[float]:
         """One for each sample, in ascending order."""
-        best = min if self.row.unit == "ns" else max
+        best = min if self.row.less_is_better else max
         ratios = []
         for sample in self.samples:
             beside = best((sample[figure.probe][figure.metric] for figure in self.row.references), default=1.0)

@@ -2,10 +2,10 @@
 
 from statistics import median
 
-from .rows import Row
+from .rows import HEADLINES, Row
 from .sampling import Result
 
-COLUMNS = ("Row", "Measured", "softverbs", "99%", "Beside", "Its figure", "Line", "Ratio", "Range", "Target", "Met")
+COLUMNS = ("Row", "Measured", "softverbs", "99%", "Beside", "Its figure", "Floor", "Ratio", "Range", "Target", "Met")
 SCALES = {
     "ns": ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns")),
     "/s": ((1e6, "M/s"), (1e3, "k/s"), (1, "/s")),
@@ -53,6 +53,17 @@ def result_line(result: Result) -> str:
         target_words(row),
         "" if row.target is None else "**no**" if result.missed else "yes",
     )
+
+
+def short_table(results: list[Result]) -> str:
+    """Each ratio is turned so that more is better."""
+    lines = ["| Measured | softverbs | Beside | Its figure | Relative speed |", "|---" * 5 + "|"]
+    for result in results:
+        row, ratio = result.row, median(result.ratios)
+        ours, theirs = (quantity(result.value(figure), row.unit) for figure in (row.subject, row.references[0]))
+        speed = three_digits(1 / ratio if row.less_is_better else ratio)
+        lines.append(f"| {row.subject.label} | {ours} | {HEADLINES[row.name]} | {theirs} | {speed} |")
+    return "\n".join(lines)
 
 
 def failure_line(row: Row) -> str:

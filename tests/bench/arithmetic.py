@@ -2,6 +2,7 @@
 
 import sys
 import unittest
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -49,6 +50,14 @@ class Arithmetic(unittest.TestCase):
     def test_a_machine_that_never_holds_still_gives_no_figure(self):
         with self.assertRaises(Failed):
             result("ns", None, (1,) * 50, (1,) * 50, cache_lines=(80, 290) * 50)
+
+    def test_the_short_table_turns_a_latency_into_a_speed(self):
+        measured = result("ns", None, (200,) * 3, (100,) * 3)
+        measured = Result(replace(measured.row, name="send-lat"), measured.samples)
+        self.assertIn("| 200 ns | UCX over shared memory | 100 ns | 0.50 |", table.short_table([measured]))
+
+    def test_every_headline_is_a_row(self):
+        self.assertLessEqual(rows.HEADLINES.keys(), {row.name for row in rows.host_rows()})
 
     def test_a_bound_itself_meets_all_targets_but_below(self):
         targets = (rows.at_most(1), rows.at_least(1), rows.Target("below", 1))
