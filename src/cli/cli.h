@@ -15,6 +15,11 @@ enum {
 	SV_EXIT_NOT_FOUND = 127,
 };
 
+/* The width that tables keep to. */
+#define SV_CLI_COLUMNS 80
+
+#define SV_MAP_MEMORY_NEEDS "it needs x86-64, and the restartable sequences of glibc 2.35 and Linux 4.18"
+
 /* Prints one line on stderr, after "softverbs: ", and returns `status`. */
 sv_printf(2, 3) int sv_cli_fail(int status, const char *format, ...);
 
@@ -23,6 +28,10 @@ int sv_cli_run(int argc, char **argv);
 int sv_cli_ls(int argc, char **argv);
 int sv_cli_top(int argc, char **argv);
 int sv_cli_doctor(int argc, char **argv);
+
+/* The trials of `doctor`, each through `softverbs run`. `self` is this program. They return whether it worked. */
+bool sv_try_two_commands(char *self);
+bool sv_try_shell(char *self);
 
 #define SV_OPTION_STOP (-1)
 struct option;

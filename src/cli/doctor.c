@@ -17,6 +17,7 @@
 #include "cli/cli.h"
 #include "os/fabric_dir.h"
 #include "os/netif.h"
+#include "os/restartable.h"
 #include "packet/envelope.h"
 
 static const char usage[] =
@@ -209,28 +210,28 @@ static void check_roce(void)
 	    batches ? "UDP GSO and GRO" : "no UDP GSO or GRO, so bandwidth is lower; Linux 5.0 has them");
 }
 
-static void run_self_test(void)
+static void check_map_memory(void)
 {
-	char self[PATH_MAX], test[2 * PATH_MAX];
+	if (sv_restartable_works())
+		say(FINE, "--map-memory", "works");
+	else
+		say(NOTE, "--map-memory", "has no effect: " SV_MAP_MEMORY_NEEDS);
+}
+
+static void run_trials(void)
+{
+	char self[PATH_MAX];
 
 	if (!realpath("/proc/self/exe", self)) {
 		say(BROKEN, "self-test", "cannot find this program through /proc: %s", strerror(errno));
 		return;
 	}
-	snprintf(test, sizeof(test), "%.*s/%s/self-test", (int)(strrchr(self, '/') - self), self,
-		 SOFTVERBS_LIBRARY_DIR);
-	fflush(stdout);
-	pid_t child = fork();
-
-	if (child == 0) {
-		/* It tests this machine, not the settings of an enclosing run. */
-		for (size_t i = 0; i < SV_SETTING_COUNT; i++)
-			if (strcmp(sv_setting_table[i].variable, "SOFTVERBS_ALLOW_PTRACE") != 0)
-				unsetenv(sv_setting_table[i].variable);
-		_exit(sv_exec_command((char *[]){ self, "run", "--private", "--expect-traffic", "--", test, NULL }));
-	}
-	if (exit_status(child) == 0)
-		say(FINE, "self-test", "passed: SEND, WRITE, READ and an atomic between two processes");
+	if (sv_try_shell(self))
+		say(FINE, "shell", "starts under `softverbs run`, and finds the device in /sys and /dev");
+	else
+		say(BROKEN, "shell", "does not work under `softverbs run`; its messages are above");
+	if (sv_try_two_commands(self))
+		say(FINE, "self-test", "passed: SEND, WRITE, READ and an atomic between two separate commands");
 	else
 		say(BROKEN, "self-test", "did not pass; its messages are above");
 }
@@ -249,9 +250,10 @@ int sv_cli_doctor(int argc, char **argv)
 	signal(SIGCHLD, SIG_DFL);
 	check_fabric(&settings);
 	check_same_host_path(&settings);
+	check_map_memory();
 	check_resources();
 	check_real_devices();
 	check_roce();
-	run_self_test();
+	run_trials();
 	return anything_broken ? SV_EXIT_CHECK_FAILED : 0;
 }

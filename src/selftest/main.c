@@ -1,4 +1,7 @@
-/* The self-test of `softverbs doctor`: an ordinary verbs program, in two processes that each check the other's work. */
+/*
+ * The self-test of `softverbs doctor`: an ordinary verbs program, in two processes that each check the other's work.
+ * `self-test 0` and `self-test 1` are the two, with a socket between them as standard input. With no argument it forks.
+ */
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
@@ -12,13 +15,13 @@
 #define PATIENCE_SECONDS 30
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 
-/* At the same address in both processes, since one is a fork of the other. */
 static struct {
 	uint64_t counter, old_counter;
 	char own[LARGE], written[LARGE], read[LARGE], received[64];
 } memory;
 
 struct address {
+	uint64_t memory;
 	uint32_t qp_num, rkey;
 	uint16_t lid;
 };
@@ -61,7 +64,7 @@ static void exchange_addresses(int socket)
 	struct ibv_port_attr port;
 
 	require(ibv_query_port(qp->context, 1, &port) == 0, "ibv_query_port");
-	struct address own = { qp->qp_num, mr->rkey, port.lid };
+	struct address own = { (uintptr_t)&memory, qp->qp_num, mr->rkey, port.lid };
 
 	require(write(socket, &own, sizeof(own)) == sizeof(own) && read(socket, &peer, sizeof(peer)) == sizeof(peer),
 		"meeting the other process");
@@ -97,17 +100,19 @@ static void complete(struct ibv_cq *cq, const char *step)
 	require(count == 1 && wc.status == IBV_WC_SUCCESS, step);
 }
 
+/* `remote` is our own copy of the peer's field. */
 static void perform(enum ibv_wr_opcode opcode, void *local, void *remote, uint32_t length, const char *step)
 {
 	struct ibv_sge sge = { (uintptr_t)local, length, mr->lkey };
 	struct ibv_send_wr wr = { .opcode = opcode, .sg_list = &sge, .num_sge = 1 }, *bad;
+	uint64_t remote_addr = peer.memory + ((uintptr_t)remote - (uintptr_t)&memory);
 
 	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
-		wr.wr.atomic.remote_addr = (uintptr_t)remote;
+		wr.wr.atomic.remote_addr = remote_addr;
 		wr.wr.atomic.rkey = peer.rkey;
 		wr.wr.atomic.compare_add = 5;
 	} else {
-		wr.wr.rdma.remote_addr = (uintptr_t)remote;
+		wr.wr.rdma.remote_addr = remote_addr;
 		wr.wr.rdma.rkey = peer.rkey;
 	}
 	require(ibv_post_send(qp, &wr, &bad) == 0, step);
@@ -147,10 +152,14 @@ static void run_side(int socket, char own, char other)
 	exchange_addresses(socket);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	int sockets[2], status;
 
+	if (argc > 1) {
+		run_side(STDIN_FILENO, argv[1][0], argv[1][0] == '0' ? '1' : '0');
+		return 0;
+	}
 	require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets) == 0, "socketpair");
 	pid_t child = fork();
 
