@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.18...3.31)
 project(softverbs VERSION 0.1.0 LANGUAGES C)
 
 option(SOFTVERBS_LTO "Optimise libibverbs across files" ON)

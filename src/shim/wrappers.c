@@ -8,13 +8,11 @@
 
 #include <alloca.h>
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -22,6 +20,7 @@
 #include <unistd.h>
 
 #include "base/sysfs_view.h"
+#include "shim/next.h"
 
 /* X(result, name, parameters, arguments) for each call that needs only its `path` replaced. */
 #define PLAIN_CALLS(X)                                                                                                 \
@@ -29,12 +28,6 @@
 	X(int, eaccess, (const char *path, int mode), (path, mode))                                                    \
 	X(int, euidaccess, (const char *path, int mode), (path, mode))                                                 \
 	X(int, faccessat, (int dir, const char *path, int mode, int flags), (dir, path, mode, flags))                  \
-	X(int, stat, (const char *path, struct stat *st), (path, st))                                                  \
-	X(int, stat64, (const char *path, struct stat64 *st), (path, st))                                              \
-	X(int, lstat, (const char *path, struct stat *st), (path, st))                                                 \
-	X(int, lstat64, (const char *path, struct stat64 *st), (path, st))                                             \
-	X(int, fstatat, (int dir, const char *path, struct stat *st, int flags), (dir, path, st, flags))               \
-	X(int, fstatat64, (int dir, const char *path, struct stat64 *st, int flags), (dir, path, st, flags))           \
 	X(int, statx, (int dir, const char *path, int flags, unsigned mask, struct statx *st),                         \
 	  (dir, path, flags, mask, st))                                                                                \
 	X(int, __open_2, (const char *path, int flags), (path, flags))                                                 \
@@ -78,29 +71,8 @@
 
 #define ALL_CALLS(X) PLAIN_CALLS(X) OPEN_CALLS(X) GLOB_CALLS(X)
 
-#define DEFINE_SLOT(result, name, parameters, arguments) static void *_Atomic next_##name;
+#define DEFINE_SLOT(result, name, parameters, arguments) DEFINE_NEXT(name)
 ALL_CALLS(DEFINE_SLOT)
-
-static void *find_next(void *_Atomic *slot, const char *name)
-{
-	void *function = atomic_load_explicit(slot, memory_order_relaxed);
-
-	if (!function) {
-		function = dlsym(RTLD_NEXT, name);
-		atomic_store_explicit(slot, function, memory_order_relaxed);
-	}
-	return function;
-}
-
-#define NEXT(name) ((__typeof__(&(name)))find_next(&next_##name, #name))
-
-/* dlsym is not safe in a signal handler, and it clears dlerror. Only an earlier constructor's call comes before this.
- */
-__attribute__((constructor)) static void find_all(void)
-{
-#define FIND(result, name, parameters, arguments) find_next(&next_##name, #name);
-	ALL_CALLS(FIND)
-}
 
 /* The stack may be a signal handler's small one, so the buffer exists only when it is needed. */
 #define REDIRECTED(path) (sv_view_covers(path) ? sv_view_redirect(path, alloca(PATH_MAX), PATH_MAX) : (path))
@@ -125,6 +97,34 @@ PLAIN_CALLS(DEFINE_PLAIN)
 		return NEXT(name) arguments;                                                                           \
 	}
 OPEN_CALLS(DEFINE_OPEN)
+
+/*
+ * glibc has had stat() since 2.33. Before, programs called __xstat(), and a newer glibc keeps that for them, but hides
+ * it from dlsym. So both forms are wrapped, and each goes to the other where its own is absent. Version 0 is the
+ * kernel's struct, the only one on 64-bit Linux.
+ */
+#define LIST(...) __VA_ARGS__
+#define DEFINE_STAT(name, old, parameters, arguments)                                                                  \
+	SV_EXPORT int name parameters;                                                                                 \
+	SV_EXPORT int old(int version, LIST parameters);                                                               \
+	DEFINE_NEXT(name)                                                                                              \
+	DEFINE_NEXT(old)                                                                                               \
+	int name parameters                                                                                            \
+	{                                                                                                              \
+		path = REDIRECTED(path);                                                                               \
+		return NEXT(name) ? NEXT(name) arguments : NEXT(old)(0, LIST arguments);                               \
+	}                                                                                                              \
+	int old(int version, LIST parameters)                                                                          \
+	{                                                                                                              \
+		path = REDIRECTED(path);                                                                               \
+		return NEXT(old) ? NEXT(old)(version, LIST arguments) : NEXT(name) arguments;                          \
+	}
+DEFINE_STAT(stat, __xstat, (const char *path, struct stat *st), (path, st))
+DEFINE_STAT(stat64, __xstat64, (const char *path, struct stat64 *st), (path, st))
+DEFINE_STAT(lstat, __lxstat, (const char *path, struct stat *st), (path, st))
+DEFINE_STAT(lstat64, __lxstat64, (const char *path, struct stat64 *st), (path, st))
+DEFINE_STAT(fstatat, __fxstatat, (int dir, const char *path, struct stat *st, int flags), (dir, path, st, flags))
+DEFINE_STAT(fstatat64, __fxstatat64, (int dir, const char *path, struct stat64 *st, int flags), (dir, path, st, flags))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static void *open_for_glob(const char *path)
@@ -162,25 +162,3 @@ static struct dirent64 *read_for_glob64(void *dir)
 		return NEXT(name)(path, flags, on_error, found);                                                       \
 	}
 GLOB_CALLS(DEFINE_GLOB)
-
-/* What programs built against glibc 2.32 or older call, conda's among them. There is one version on 64-bit Linux. */
-#define DEFINE_OLD_STAT(name, current, type)                                                                           \
-	SV_EXPORT int name(sv_unused int version, const char *path, struct type *st)                                   \
-	{                                                                                                              \
-		path = REDIRECTED(path);                                                                               \
-		return NEXT(current)(path, st);                                                                        \
-	}
-DEFINE_OLD_STAT(__xstat, stat, stat)
-DEFINE_OLD_STAT(__xstat64, stat64, stat64)
-DEFINE_OLD_STAT(__lxstat, lstat, stat)
-DEFINE_OLD_STAT(__lxstat64, lstat64, stat64)
-
-SV_EXPORT int __fxstatat(sv_unused int version, int dir, const char *path, struct stat *st, int flags)
-{
-	return NEXT(fstatat)(dir, REDIRECTED(path), st, flags);
-}
-
-SV_EXPORT int __fxstatat64(sv_unused int version, int dir, const char *path, struct stat64 *st, int flags)
-{
-	return NEXT(fstatat64)(dir, REDIRECTED(path), st, flags);
-}

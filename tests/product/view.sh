@@ -2,7 +2,7 @@
 # The view of /sys/class/infiniband and /dev/infiniband, through the shell, coreutils and Python.
 # shellcheck source=../support/lib.sh
 . "$(dirname "$0")/../support/lib.sh"
-sv_need ibv_devinfo ibv_rc_pingpong
+sv_need ibv_devinfo ibv_rc_pingpong rdma
 sys=/sys/class/infiniband
 port=$sys/softverbs0/ports/1
 
@@ -30,6 +30,20 @@ sv_refute long '^ls:'
 sv_run devinfo softverbs run -- ibv_devinfo
 sv_expect devinfo "node_guid:\s+$(softverbs run -- cat $sys/softverbs0/node_guid)"
 sv_expect devinfo "port_lid:\s+$(($(softverbs run -- cat $port/lid)))\$"
+
+guid=$(softverbs run -- cat $sys/softverbs0/node_guid) lid=$(($(softverbs run -- cat $port/lid)))
+sv_run devices softverbs run --devices 2 -- rdma dev
+sv_expect devices "^0: softverbs0: node_type ca .*node_guid $guid "
+sv_expect devices '^1: softverbs1: '
+sv_run link softverbs run --devices 2 -- rdma link show softverbs0/1
+sv_expect link "^link softverbs0/1 .*lid $lid .*state ACTIVE physical_state LINK_UP"
+sv_refute link softverbs1
+softverbs run --roce=lo -- rdma -j link show | python3 -c '
+import json, sys
+(link,) = json.load(sys.stdin)
+assert (link["ifname"], link["port"], link["state"], link["netdev"]) == ("softverbs0", 1, "ACTIVE", "lo"), link'
+sv_run resources softverbs run -- sh -c '! rdma resource'
+sv_expect resources 'not supported'
 
 # Other paths, even look-alikes, and modes of new files stay as they are.
 for path in /sys/class $sys/../net ${sys}_verbs ${sys}X /dev/infinibandX ".$sys"; do
