@@ -3,6 +3,9 @@ sv_unit_test(product_fabric_dir SOURCES fabric_dir_test.c LIBRARIES sv_os)
 
 sv_api_test(product_newer SOURCES newer_test.c OPTIONS --log explanations)
 
+sv_program(product_release SOURCES release_test.c LIBRARIES api_harness sv_link)
+sv_test(product_release COMMAND softverbs run -- $<TARGET_FILE:product_release>)
+
 sv_program(stateless SOURCES stateless.c)
 sv_script_test(product_stateless stateless.sh)
 
