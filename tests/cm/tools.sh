@@ -55,10 +55,10 @@ for test in {send,write,read,atomic}_bw {send,write}_lat "send_bw -c UD" "write_
 done
 
 echo cmtime
-sv_start server softverbs run -- cmtime
+sv_start server softverbs run -- cmtime -c 500
 sv_wait_for is_listening 7471
 sv_run client softverbs run -- cmtime -s 127.0.0.1 -c 500
-sv_expect client '^disconnect'
+sv_expect client '^[dD]isconnect'
 sv_refute client 'error|^softverbs: '
 sv_stop server
 

@@ -8,10 +8,15 @@ program=${SV_MPI_CHECK:-$SV_BUILD/tests/stacks/mpi_check}
 
 # We are root only of a user namespace.
 options=(--allow-run-as-root --oversubscribe --bind-to none -n 4 --mca mpi_yield_when_idle 1)
+ucx_windows=(--mca osc ucx -x 'UCX_TLS=rc_verbs,ud_verbs,self' ${UCX_FENCE_MODE:+-x UCX_FENCE_MODE}
+	--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any)
 case $1 in
-ucx) options+=(--mca pml ucx --mca osc ucx --mca btl self -x 'UCX_TLS=rc_verbs,ud_verbs,self'
-	--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any) ;;
-libfabric) options+=(--mca pml cm --mca mtl ofi --mca osc '^ucx,sm' --mca btl self -x FI_PROVIDER=verbs) ;;
+ucx) options+=(--mca pml ucx --mca btl self "${ucx_windows[@]}") ;;
+libfabric)
+	options+=(--mca pml cm --mca mtl ofi --mca btl self -x FI_PROVIDER=verbs)
+	# Open MPI 5 no longer makes windows of messages, so there only messages and collectives use libfabric.
+	if [[ $(mpirun --version) == *') 4.'* ]]; then options+=(--mca osc '^ucx,sm'); else options+=("${ucx_windows[@]}"); fi
+	;;
 esac
 
 if (($2 == 1)); then

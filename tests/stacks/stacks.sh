@@ -14,6 +14,11 @@ sv_server=("${launcher[@]}" --)
 sv_client=("${launcher[@]}" --)
 sv_address=10.77.0.1
 
+# Built with its parameter checks, as in Debian 13, UCX refuses its own strong fence on every device but an mlx5.
+if [[ $(ucx_info -c 2>&1) == *UCX_FENCE_MODE* && $(ucx_info -v) != *--disable-params-check* ]]; then
+	export UCX_FENCE_MODE=weak
+fi
+
 # A correct program gets no explanation.
 expect_no_explanation() {
 	local name

@@ -10,8 +10,12 @@ sv_expect info 'Transport: rc_verbs'
 sv_expect info 'Transport: ud_verbs'
 expect_no_explanation info
 
+# A build with MPI wants two ranks, unless it is told to meet over TCP.
+over_tcp=()
+[[ $(ucx_perftest -h 2>&1) != *'-P <0|1>'* ]] || over_tcp=(-P 0)
+
 perftest() {
-	sv_pair ucx_perftest -f -w 10 -t "$1" -s "$2" -n "$3"
+	sv_pair ucx_perftest "${over_tcp[@]}" -f -w 10 -t "$1" -s "$2" -n "$3"
 	sv_expect client "^ *$3 "
 	sv_refute client 'UCX +(ERROR|WARN)'
 	expect_no_explanation server client

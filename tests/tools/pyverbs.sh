@@ -10,7 +10,7 @@ sv_patience=280
 
 sv_run suite softverbs run "$@" -- "$SV_SOURCE/tools/pyverbs-suite" --dev softverbs0 --timeout 100
 tail -n 1 suite.log
-sv_expect suite '^14[0-9] passed, 0 failed'
+sv_expect suite '^1[4-9][0-9] passed, 0 failed'
 
 # A test may be skipped only for a feature that docs/verbs.md lists as absent, for huge pages or a GPU, or for needing
 # the other link layer.
