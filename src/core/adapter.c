@@ -40,7 +40,7 @@ void sv_explain(struct sv_adapter *adapter, const char *format, ...)
 	vsnprintf(headline, sizeof(headline), format, arguments);
 	va_end(arguments);
 	snprintf(text, sizeof(text), "%s\n%s", headline, adapter->why.text);
-	adapter->host->explain(adapter, adapter->why.reason, text);
+	adapter->ops->explain(adapter, adapter->why.reason, text);
 }
 
 int sv_check_limit(struct sv_adapter *adapter, const char *name, uint64_t value, const char *limit_name, uint64_t limit)

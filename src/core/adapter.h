@@ -39,12 +39,12 @@ enum sv_kind {
 
 /* The part that every verbs object has. */
 struct sv_object {
-	LIST_ENTRY(sv_object) link; /* in its context, newest first */
-	uint32_t epoch;             /* differs from the adapter's in a forked child */
-	uint32_t users;             /* objects that keep it from being destroyed */
-	uint32_t events_fetched;    /* asynchronous events that the program must acknowledge */
-	struct sv_ledger *ledger;   /* under --strict: a queue's posted work */
-	struct sv_grave *grave;     /* under --strict: set once it is destroyed */
+	LIST_ENTRY(sv_object) link;       /* in its context, newest first */
+	uint32_t epoch;                   /* differs from the adapter's in a forked child */
+	uint32_t users;                   /* objects that keep it from being destroyed */
+	uint32_t events_fetched;          /* asynchronous events that the program must acknowledge */
+	struct sv_posted_wrs *posted_wrs; /* under --strict: a queue's posted work */
+	struct sv_tombstone *tombstone;   /* under --strict: set once it is destroyed */
 };
 
 struct sv_gid {
@@ -81,7 +81,7 @@ enum sv_direct {
 	SV_DIRECT_LATER,  /* offer it again once all earlier requests are complete */
 };
 
-struct sv_host {
+struct sv_adapter_ops {
 	sv_time (*now)(struct sv_adapter *adapter);
 	uint64_t (*wall_clock_ns)(struct sv_adapter *adapter);
 	/* Returns an enum sv_sent. */
@@ -91,7 +91,7 @@ struct sv_host {
 	 * it is the QP's answers to its peer that were.
 	 */
 	void (*dropped)(struct sv_qp *qp, const struct sv_pkt *pkt);
-	/* Asked only for QPs with `shortcuts`. `idle` says that all earlier requests are complete. */
+	/* Asked only for QPs with `direct`. `idle` says that all earlier requests are complete. */
 	enum sv_direct (*direct)(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
 	/* Returns once no peer is copying under this withdrawn key record, or through this QP. The other is 0. */
 	void (*revoke)(struct sv_adapter *adapter, uint32_t key_index, uint32_t qp_num);
@@ -99,7 +99,7 @@ struct sv_host {
 	void (*cover)(struct sv_mr *mr, const struct sv_region *region);
 	/* Fills in where a path leads. */
 	void (*route)(struct sv_device *device, struct sv_route *route);
-	/* Chooses a connected QP's `carriage` for its route. */
+	/* Chooses a connected QP's `link_caps` for its route. */
 	void (*connect)(struct sv_qp *qp);
 	void (*completion_event)(struct sv_cq *cq);
 	/* `context` is NULL for the responder of an XRC target, which belongs to no context. */
@@ -108,7 +108,7 @@ struct sv_host {
 };
 
 struct sv_adapter {
-	const struct sv_host *host;
+	const struct sv_adapter_ops *ops;
 	struct sv_records *records;
 	TAILQ_HEAD(, sv_qp) ready; /* QPs that have more to send than their last turn allowed */
 	struct sv_timers timers;
@@ -119,7 +119,7 @@ struct sv_adapter {
 	uint32_t last_handle;
 	bool exact_depths; /* queues are not rounded up */
 	struct sv_random random;
-	void (*bury)(struct sv_object *object, void *structure); /* stands in for free() if it is set */
+	void (*retire)(struct sv_object *object, void *structure); /* stands in for free() if it is set */
 	struct sv_limits limits;
 	struct sv_why why;
 };

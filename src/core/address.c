@@ -84,7 +84,7 @@ int sv_route_create(struct sv_device *device, const struct ibv_ah_attr *attr, st
 		path->hop_limit = attr->grh.hop_limit;
 		path->traffic_class = attr->grh.traffic_class;
 	}
-	adapter->host->route(device, route);
+	adapter->ops->route(device, route);
 	return 0;
 }
 

@@ -93,7 +93,7 @@ static void raise_event(struct sv_cq *cq)
 	cq->armed = SV_UNARMED;
 	cq->withheld = 0;
 	sv_timer_cancel(&cq->adapter->timers, &cq->moderation_timer);
-	cq->adapter->host->completion_event(cq);
+	cq->adapter->ops->completion_event(cq);
 }
 
 static void moderation_expired(struct sv_timer *timer, sv_unused sv_time now)
@@ -239,15 +239,15 @@ void sv_cq_overrun(struct sv_cq *cq)
 	struct ibv_async_event event = { .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR };
 	struct sv_why earlier;
 
-	if (cq->ignore_overrun || cq->ruined)
+	if (cq->ignore_overrun || cq->overrun)
 		return;
-	cq->ruined = true;
+	cq->overrun = true;
 	earlier = cq->adapter->why; /* the completion that did not fit may be a failure's */
 	sv_refuse(&cq->adapter->why, SV_CQ_OVERRUN, "all its %u entries are unpolled; it is fed by", cq->depth);
 	sv_why_add(&cq->adapter->why, " %" PRIu64 " requests in all", sv_cq_count_feeders(cq, &cq->adapter->why));
 	sv_explain(cq->adapter, "CQ %u (cqe %u) overran: IBV_EVENT_CQ_ERR", cq->ibv.handle, cq->depth);
 	cq->adapter->why = earlier;
-	cq->adapter->host->async_event(sv_context_of(cq->ibv.context), &event);
+	cq->adapter->ops->async_event(sv_context_of(cq->ibv.context), &event);
 }
 
 void sv_cq_fill_extra(struct sv_cq *cq, uint32_t at, const struct ibv_wc_tm_info *tag)
@@ -257,9 +257,9 @@ void sv_cq_fill_extra(struct sv_cq *cq, uint32_t at, const struct ibv_wc_tm_info
 	extra->tag = tag ? tag->tag : 0;
 	extra->app_ctx = tag ? tag->priv : 0;
 	if (cq->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
-		extra->timestamp = cq->adapter->host->now(cq->adapter);
+		extra->timestamp = cq->adapter->ops->now(cq->adapter);
 	if (cq->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
-		extra->wall_clock_ns = cq->adapter->host->wall_clock_ns(cq->adapter);
+		extra->wall_clock_ns = cq->adapter->ops->wall_clock_ns(cq->adapter);
 }
 
 void sv_cq_notify(struct sv_cq *cq, bool solicited)
@@ -273,5 +273,5 @@ void sv_cq_notify(struct sv_cq *cq, bool solicited)
 		raise_event(cq);
 	else if (!cq->moderation_timer.armed)
 		sv_timer_arm(&adapter->timers, &cq->moderation_timer,
-			     adapter->host->now(adapter) + cq->moderation.cq_period * SV_US);
+			     adapter->ops->now(adapter) + cq->moderation.cq_period * SV_US);
 }

@@ -35,7 +35,7 @@ struct sv_cq {
 	_Atomic uint32_t produced, consumed;
 	struct sv_queue_record *record;
 	uint8_t armed; /* enum sv_armed */
-	bool ruined, ignore_overrun, extended, single_threaded;
+	bool overrun, ignore_overrun, extended, single_threaded;
 
 	/* The consumer's. */
 	struct sv_lock lock;
@@ -105,7 +105,7 @@ static sv_always_inline struct sv_cqe *sv_cq_next(struct sv_cq *cq)
 	uint32_t at = atomic_load_explicit(&cq->produced, memory_order_relaxed);
 	struct sv_cqe *cqe;
 
-	if (sv_unlikely(sv_cq_fill(cq) >= cq->depth || cq->ruined)) {
+	if (sv_unlikely(sv_cq_fill(cq) >= cq->depth || cq->overrun)) {
 		sv_cq_overrun(cq);
 		return NULL;
 	}

@@ -106,8 +106,8 @@ sv_noinline const struct sv_key_record *sv_key_hint(const struct sv_adapter *ada
  * The memory behind a range, or NULL if sv_key_resolve() has more to say. `hint` is any record or NULL, and is left at
  * the key's. It saves the search and nothing else: the record is checked in full each time.
  */
-static sv_always_inline void *sv_key_reach(const struct sv_adapter *adapter, const struct sv_key_use *use, bool remote,
-					   const struct sv_key_record **hint)
+static sv_always_inline void *sv_key_translate(const struct sv_adapter *adapter, const struct sv_key_use *use,
+					       bool remote, const struct sv_key_record **hint)
 {
 	const struct sv_key_record *record = *hint;
 
@@ -120,12 +120,13 @@ static sv_always_inline void *sv_key_reach(const struct sv_adapter *adapter, con
 }
 
 /* The same for an SGE's first `length` bytes. */
-static sv_always_inline void *sv_sge_reach(const struct sv_adapter *adapter, uint32_t pd, const struct ibv_sge *sge,
-					   uint32_t length, unsigned access, const struct sv_key_record **hint)
+static sv_always_inline void *sv_sge_translate(const struct sv_adapter *adapter, uint32_t pd, const struct ibv_sge *sge,
+					       uint32_t length, unsigned access, const struct sv_key_record **hint)
 {
 	if (sv_unlikely(length > sge->length))
 		return NULL;
-	return sv_key_reach(adapter, &(struct sv_key_use){ sge->lkey, pd, 0, access, sge->addr, length }, false, hint);
+	return sv_key_translate(adapter, &(struct sv_key_use){ sge->lkey, pd, 0, access, sge->addr, length }, false,
+				hint);
 }
 
 /* The memory behind part of an SGE list. */

@@ -60,8 +60,8 @@ void sv_object_destroy(struct ibv_context *context, enum sv_kind kind, struct sv
 
 void sv_object_free(struct sv_adapter *adapter, struct sv_object *object, void *structure)
 {
-	if (adapter->bury)
-		adapter->bury(object, structure);
+	if (adapter->retire)
+		adapter->retire(object, structure);
 	else
 		free(structure);
 }

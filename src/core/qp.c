@@ -199,7 +199,7 @@ void sv_qp_event(struct sv_qp *qp, enum ibv_event_type type)
 {
 	struct ibv_async_event event = { .element.qp = &qp->ibv, .event_type = type };
 
-	qp->adapter->host->async_event(qp->ibv.context ? sv_context_of(qp->ibv.context) : NULL, &event);
+	qp->adapter->ops->async_event(qp->ibv.context ? sv_context_of(qp->ibv.context) : NULL, &event);
 }
 
 void sv_qp_keep_text(char **kept, const char *text, size_t length)

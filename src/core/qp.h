@@ -15,7 +15,7 @@ enum sv_wqe_flag {
 	/* The low bits are IBV_SEND_FENCE, _SIGNALED, _SOLICITED and _INLINE. */
 	SV_WQE_DEVICE = 1 << 4,    /* the device's own, for a rendezvous */
 	SV_WQE_LOCAL = 1 << 5,     /* sends nothing */
-	SV_WQE_ANSWERED = 1 << 6,  /* complete only with its own response: READ, atomics and FLUSH */
+	SV_WQE_RD_ATOMIC = 1 << 6, /* complete only with its own response: READ, atomics and FLUSH */
 	SV_WQE_ONE_SIDED = 1 << 7, /* needs no receive, so the host may do it directly */
 };
 
@@ -58,14 +58,14 @@ struct sv_sq {
 };
 
 /* How a connected QP's packets travel. The host chooses. */
-struct sv_carriage {
-	uint32_t max_payload; /* a multiple of the path MTU */
-	uint32_t max_window;  /* PSNs in flight */
-	uint32_t read_psns;   /* a READ is asked for in parts of this many PSNs: a power of two */
-	uint32_t far_bytes;   /* payloads from this size on stay in place for the receiver to fetch; 0: never */
-	bool lossy;           /* packets can vanish unannounced, so the timer always runs */
-	bool express;         /* the route is local and lossless, and the host uses engine/express.h */
-	bool shortcuts;       /* offer one-sided requests to the host */
+struct sv_link_caps {
+	uint32_t max_payload;  /* a multiple of the path MTU */
+	uint32_t max_window;   /* PSNs in flight */
+	uint32_t read_psns;    /* a READ is asked for in parts of this many PSNs: a power of two */
+	uint32_t by_ref_bytes; /* payloads from this size on stay in place for the receiver to fetch; 0: never */
+	bool lossy;            /* packets can vanish unannounced, so the timer always runs */
+	bool fastpath;         /* the route is local and lossless, and the host uses engine/fastpath.h */
+	bool direct;           /* offer one-sided requests to the host */
 };
 
 struct sv_requester {
@@ -73,14 +73,14 @@ struct sv_requester {
 	uint32_t unacked; /* the oldest not acknowledged */
 	uint32_t highest; /* one past the last ever sent */
 	uint32_t window, window_credit, window_threshold;
-	uint32_t asked_at;  /* the last PSN sent that asks for an ACK */
-	uint8_t unanswered; /* READs and atomics in flight */
-	uint8_t peer_slot;  /* the process that the requests in flight went to */
+	uint32_t asked_at;           /* the last PSN sent that asks for an ACK */
+	uint8_t rd_atomic_in_flight; /* READs and atomics in flight */
+	uint8_t peer_slot;           /* the process that the requests in flight went to */
 	uint8_t retries, rnr_retries, backoff;
 	bool rnr_wait;
 	bool suspect;   /* on a lossless route: something in flight is known to be lost */
 	bool went_back; /* and nothing has been acknowledged since */
-	bool no_far;    /* the receiver could not fetch */
+	bool must_copy; /* the receiver could not fetch */
 	bool draining, timing, hang_reported;
 	uint32_t timed_psn;
 	sv_time timed_at, round_trip;
@@ -91,7 +91,7 @@ struct sv_requester {
 };
 
 /* A response that the responder owes. */
-struct sv_answer {
+struct sv_response {
 	uint64_t va; /* or an atomic's original value */
 	uint32_t psn, msn;
 	uint32_t rkey, pd, length;
@@ -134,12 +134,12 @@ struct sv_responder {
 	bool ack_due;
 	bool established;
 	bool refusing; /* `refused_psn` was NAKed, so the packets behind it are dropped in silence */
-	uint8_t first_answer, answer_count;
+	uint8_t first_response, response_count;
 	uint8_t next_result, result_count;
 	uint32_t refused_psn, last_dropped_psn;
 	uint32_t nak_psn;
 	struct sv_recv recv;
-	struct sv_answer answers[2 * SV_MAX_RD_ATOMIC];
+	struct sv_response responses[2 * SV_MAX_RD_ATOMIC];
 	struct {
 		uint32_t psn;
 		uint64_t value;
@@ -147,19 +147,19 @@ struct sv_responder {
 };
 
 /* How the host has been carrying one-sided requests. */
-struct sv_shortcut {
+struct sv_direct_state {
 	uint32_t copied;            /* bytes of the request in hand */
 	uint32_t streak;            /* requests posted back to back */
 	uint32_t peer_copies;       /* a number that changes with each direct copy by the peer */
 	sv_time last_at, last_took; /* of the last small copy */
 };
 
-/* See engine/express.h. Whatever else may change the QP's state, or its requester's or responder's, calls
- * sv_qp_leave_express(). */
-struct sv_express {
+/* See engine/fastpath.h. Whatever else may change the QP's state, or its requester's or responder's, calls
+ * sv_qp_leave_fastpath(). */
+struct sv_fastpath {
 	uint8_t sends, receives; /* the QP's type once it has been found fit for that; otherwise 0 */
 	uint32_t max_length;
-	const struct sv_key_record *send_key, *receive_key, *remote_key; /* hints for sv_key_reach() */
+	const struct sv_key_record *send_key, *receive_key, *remote_key; /* hints for sv_key_translate() */
 };
 
 struct sv_qp {
@@ -185,9 +185,9 @@ struct sv_qp {
 	uint8_t always_flags; /* IBV_SEND_SIGNALED if sq_sig_all */
 	bool queued;          /* in the adapter's ready list */
 	bool blocks_own_multicast, flush_explained;
-	bool lost_completion; /* to a ruined CQ: the QP stops at its next turn */
-	struct sv_carriage carriage;
-	struct sv_express express;
+	bool lost_completion; /* to a overrun CQ: the QP stops at its next turn */
+	struct sv_link_caps link_caps;
+	struct sv_fastpath fastpath;
 	struct sv_sq sq;
 	struct sv_rq rq;
 	struct sv_requester req;
@@ -197,7 +197,7 @@ struct sv_qp {
 
 	TAILQ_ENTRY(sv_qp) ready_link;
 	STAILQ_HEAD(, sv_tag) rendezvous; /* matched, and waiting for a slot in the send queue */
-	struct sv_shortcut shortcut;
+	struct sv_direct_state direct;
 	char *peer_says;          /* the far end's last word on a packet that it refused */
 	char *cause;              /* the error that stopped the QP, if one did */
 	char *nak_text;           /* goes with the NAK that is due */
@@ -243,9 +243,9 @@ static inline bool sv_qp_receives(const struct sv_qp *qp)
 	return qp->state >= IBV_QPS_RTR && qp->state <= IBV_QPS_SQE;
 }
 
-static inline void sv_qp_leave_express(struct sv_qp *qp)
+static inline void sv_qp_leave_fastpath(struct sv_qp *qp)
 {
-	qp->express.sends = qp->express.receives = 0;
+	qp->fastpath.sends = qp->fastpath.receives = 0;
 }
 
 static inline uint32_t sv_mtu_bytes(enum ibv_mtu mtu)
@@ -324,7 +324,7 @@ static sv_always_inline struct sv_cqe *sv_qp_next_cqe(struct sv_qp *qp, struct s
 {
 	struct sv_cqe *cqe = sv_cq_next(cq);
 
-	if (sv_unlikely(!cqe) && cq->ruined && sv_qp_receives(qp)) {
+	if (sv_unlikely(!cqe) && cq->overrun && sv_qp_receives(qp)) {
 		qp->lost_completion = true;
 		sv_qp_schedule(qp);
 	}

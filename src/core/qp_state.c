@@ -42,12 +42,12 @@ static void take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *fr
 void sv_qp_publish(struct sv_qp *qp)
 {
 	struct sv_qp_record *record = qp->record;
-	bool shortcut_type = qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_UC;
+	bool direct_type = qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_UC;
 
-	sv_qp_leave_express(qp);
+	sv_qp_leave_fastpath(qp);
 	sv_record_withdraw(&record->version);
 	if (record->state >= IBV_QPS_RTR)
-		qp->adapter->host->revoke(qp->adapter, 0, qp->ibv.qp_num);
+		qp->adapter->ops->revoke(qp->adapter, 0, qp->ibv.qp_num);
 	record->qp_num = qp->ibv.qp_num;
 	record->dest_qp = qp->attr.dest_qp_num;
 	record->pd = qp->pd;
@@ -58,8 +58,8 @@ void sv_qp_publish(struct sv_qp *qp)
 	record->device = qp->device->index;
 	record->mtu = (uint8_t)qp->attr.path_mtu;
 	/* In RTR the first packet raises an event, so it must come as a packet. */
-	record->open = shortcut_type && sv_qp_receives(qp) && (qp->state != IBV_QPS_RTR || qp->resp.established) &&
-		       qp->carriage.shortcuts && !qp->device->down;
+	record->open = direct_type && sv_qp_receives(qp) && (qp->state != IBV_QPS_RTR || qp->resp.established) &&
+		       qp->link_caps.direct && !qp->device->down;
 	record->route = qp->route.kind;
 	record->dlid = qp->route.path.dlid;
 	memcpy(record->dgid, qp->route.path.dgid, 16);
@@ -112,7 +112,7 @@ static void flush_sends(struct sv_qp *qp, bool silently)
 		sv_recv_complete_rendezvous(qp, tag, IBV_WC_TM_RNDV_INCOMPLETE);
 	}
 	qp->req.unacked = qp->req.highest = qp->req.psn;
-	qp->shortcut.copied = 0;
+	qp->direct.copied = 0;
 	sv_timer_cancel(&qp->adapter->timers, &qp->req.timer);
 }
 
@@ -129,21 +129,21 @@ void sv_qp_flush(struct sv_qp *qp)
 }
 
 /* A requester on a lossless route runs no timer, and would wait for these for ever. */
-static void drop_answers(struct sv_qp *qp)
+static void drop_responses(struct sv_qp *qp)
 {
 	struct sv_why *why = &qp->adapter->why, saved;
 
-	if (!qp->resp.answer_count && !qp->resp.ack_due)
+	if (!qp->resp.response_count && !qp->resp.ack_due)
 		return;
 	saved = *why;
 	sv_refuse(why, SV_RETRIES, "QP %u was reset or destroyed before it had answered", qp->ibv.qp_num);
-	qp->adapter->host->dropped(qp, NULL);
+	qp->adapter->ops->dropped(qp, NULL);
 	*why = saved;
 }
 
 static void reset(struct sv_qp *qp)
 {
-	drop_answers(qp);
+	drop_responses(qp);
 	flush_sends(qp, true);
 	sv_recv_abandon(qp);
 	sv_qp_unschedule(qp);
@@ -191,7 +191,7 @@ void sv_qp_apply(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 		if (qp->ibv.qp_type == IBV_QPT_UD)
 			qp->attr.path_mtu = qp->device->active_mtu;
 		qp->mtu_shift = (uint8_t)(7 + qp->attr.path_mtu);
-		qp->adapter->host->connect(qp);
+		qp->adapter->ops->connect(qp);
 	}
 	if (mask & IBV_QP_RQ_PSN)
 		qp->resp.psn = qp->attr.rq_psn;

@@ -11,7 +11,7 @@ static sv_cold void limit_reached(struct sv_srq *srq)
 	struct ibv_async_event event = { .element.srq = &srq->ibv, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED };
 
 	srq->limit = 0;
-	srq->adapter->host->async_event(sv_context_of(srq->ibv.context), &event);
+	srq->adapter->ops->async_event(sv_context_of(srq->ibv.context), &event);
 }
 
 static sv_always_inline uint32_t pd_of(const struct sv_qp *qp, const struct sv_srq *srq)
@@ -245,11 +245,11 @@ void sv_recv_complete(struct sv_qp *qp, const struct sv_arrival *arrival)
 		complete_tagged(qp, use, *arrival);
 }
 
-static sv_always_inline void *reach(struct sv_qp *qp, const struct sv_srq *srq, const struct ibv_sge *sge,
-				    uint32_t sge_count, uint32_t length)
+static sv_always_inline void *translate(struct sv_qp *qp, const struct sv_srq *srq, const struct ibv_sge *sge,
+					uint32_t sge_count, uint32_t length)
 {
-	return sge_count ? sv_sge_reach(qp->adapter, pd_of(qp, srq), sge, length, IBV_ACCESS_LOCAL_WRITE,
-					&qp->express.receive_key)
+	return sge_count ? sv_sge_translate(qp->adapter, pd_of(qp, srq), sge, length, IBV_ACCESS_LOCAL_WRITE,
+					    &qp->fastpath.receive_key)
 			 : NULL;
 }
 
@@ -258,7 +258,7 @@ static sv_always_inline bool store_whole(struct sv_qp *qp, const struct sv_srq *
 {
 	void *to;
 
-	return sv_unlikely(!length) || ((to = reach(qp, srq, sge, sge_count, length)) && sv_copy(to, data, length));
+	return sv_unlikely(!length) || ((to = translate(qp, srq, sge, sge_count, length)) && sv_copy(to, data, length));
 }
 
 static sv_always_inline bool take_whole_tagged(struct sv_qp *qp, const uint8_t *data, struct sv_arrival arrival)
@@ -294,7 +294,7 @@ void *sv_recv_preview(struct sv_qp *qp, uint32_t ahead, uint32_t length)
 	if (ahead >= sv_rq_fill(rq) || (qp->srq && qp->srq->tags))
 		return NULL;
 	rqe = sv_rq_at(rq, rq->taken + ahead);
-	return reach(qp, qp->srq, rqe->sge, rqe->sge_count, length);
+	return translate(qp, qp->srq, rqe->sge, rqe->sge_count, length);
 }
 
 void sv_recv_notice(struct sv_qp *qp, struct sv_srq *srq, const struct sv_arrival *arrival)

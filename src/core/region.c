@@ -63,7 +63,7 @@ static void cover(struct sv_mr *mr, struct ibv_pd *pd, const struct sv_region *r
 	record->length = region->length;
 	record->address = (uintptr_t)region->address;
 	record->access = (uint16_t)region->access;
-	sv_adapter_of(pd->context)->host->cover(mr, region);
+	sv_adapter_of(pd->context)->ops->cover(mr, region);
 	sv_record_publish(&record->version);
 }
 
@@ -73,8 +73,8 @@ static void uncover(struct sv_mr *mr)
 
 	if (!sv_object_is_inherited(adapter, &mr->object)) {
 		sv_record_withdraw(&record_of(mr)->version);
-		adapter->host->revoke(adapter, mr->ibv.handle, 0);
-		adapter->host->cover(mr, NULL);
+		adapter->ops->revoke(adapter, mr->ibv.handle, 0);
+		adapter->ops->cover(mr, NULL);
 	}
 	if (mr->dm)
 		mr->dm->object.users--;

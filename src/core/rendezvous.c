@@ -20,7 +20,7 @@ static void issue_reads(struct sv_qp *qp)
 	while (qp->sq.device_slots && (tag = STAILQ_FIRST(&qp->rendezvous))) {
 		const struct ibv_rvh *rvh = &tag->request.rvh;
 		struct sv_wqe *wqe =
-			append(qp, IBV_WR_RDMA_READ, SV_WQE_ONE_SIDED | SV_WQE_ANSWERED, be32toh(rvh->len));
+			append(qp, IBV_WR_RDMA_READ, SV_WQE_ONE_SIDED | SV_WQE_RD_ATOMIC, be32toh(rvh->len));
 
 		STAILQ_REMOVE_HEAD(&qp->rendezvous, waiting);
 		wqe->remote_addr = be64toh(rvh->va);

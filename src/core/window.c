@@ -36,7 +36,7 @@ static void unbind(struct sv_adapter *adapter, struct sv_mw *mw)
 		return;
 	if (!sv_object_is_inherited(adapter, &mw->object)) {
 		sv_record_withdraw(&adapter->records->keys[mw->ibv.handle].version);
-		adapter->host->revoke(adapter, mw->ibv.handle, 0);
+		adapter->ops->revoke(adapter, mw->ibv.handle, 0);
 	}
 	mw->mr->object.users--;
 	mw->mr = NULL;

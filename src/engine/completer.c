@@ -1,5 +1,5 @@
 /* The completer: matches responses to requests, and ends them in order. */
-#include "engine/roles.h"
+#include "engine/internal.h"
 
 static sv_always_inline void advance(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t psns)
 {
@@ -25,7 +25,7 @@ static sv_always_inline bool acknowledge(struct sv_qp *qp, uint32_t psn)
 		const struct sv_wqe *wqe = sv_sq_at(&qp->sq, qp->sq.done);
 		uint32_t psns = (uint32_t)sv_min(left, wqe->psns - sv_psn_span(wqe->first_psn, qp->req.unacked));
 
-		if (sv_unlikely(wqe->flags & SV_WQE_ANSWERED))
+		if (sv_unlikely(wqe->flags & SV_WQE_RD_ATOMIC))
 			break;
 		advance(qp, wqe, psns);
 		left -= psns;
@@ -41,12 +41,12 @@ static sv_cold void take_nak(struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	if (!acknowledge(qp, pkt->psn))
 		return;
-	if (!(pkt->flags & SV_PKT_FAR))
+	if (!(pkt->flags & SV_PKT_BY_REF))
 		sv_qp_keep_text(&qp->peer_says, (const char *)pkt->data, pkt->length);
 	if ((pkt->syndrome & SV_AETH_KIND) == SV_AETH_RNR) {
 		sv_retry_after_rnr(qp, pkt->syndrome & SV_AETH_VALUE);
 	} else if (pkt->syndrome == SV_NAK_SEQUENCE) {
-		qp->req.no_far = true; /* that is also how a receiver says that it could not fetch */
+		qp->req.must_copy = true; /* that is also how a receiver says that it could not fetch */
 		sv_retry_after_gap(qp);
 	} else if (pkt->syndrome == SV_NAK_INVALID || pkt->syndrome == SV_NAK_INVALID_RD) {
 		sv_retry_fail_remote(qp, SV_REMOTE_INVALID);
@@ -75,11 +75,11 @@ static int take_response(struct sv_qp *qp, const struct sv_wqe *wqe, const struc
 {
 	bool atomic = wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 	uint32_t done_psns = sv_psn_span(wqe->first_psn, pkt->psn), offset = done_psns << qp->mtu_shift;
-	uint32_t part_left = qp->carriage.read_psns - (done_psns & (qp->carriage.read_psns - 1));
+	uint32_t part_left = qp->link_caps.read_psns - (done_psns & (qp->link_caps.read_psns - 1));
 	uint32_t remaining = wqe->opcode == IBV_WR_RDMA_READ ? wqe->length - offset : 0;
 
-	if (!(wqe->flags & SV_WQE_ANSWERED) || atomic != ((pkt->opcode & SV_OPERATION_MASK) == SV_ATOMIC_ACK) ||
-	    (pkt->flags & SV_PKT_FAR))
+	if (!(wqe->flags & SV_WQE_RD_ATOMIC) || atomic != ((pkt->opcode & SV_OPERATION_MASK) == SV_ATOMIC_ACK) ||
+	    (pkt->flags & SV_PKT_BY_REF))
 		return sv_refuse(&qp->adapter->why, SV_BAD_RESPONSE, "the peer answered with opcode %#x", pkt->opcode);
 	*psns = atomic ? 1 : sv_psns_for(qp, pkt->length);
 	*ends = *psns == part_left || done_psns + *psns == wqe->psns;
@@ -94,7 +94,7 @@ static int take_response(struct sv_qp *qp, const struct sv_wqe *wqe, const struc
 	return store(qp, wqe, offset, pkt->data, pkt->length);
 }
 
-static sv_noinline void take_answer(struct sv_qp *qp, const struct sv_pkt *pkt)
+static sv_noinline void take_rd_atomic_response(struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	const struct sv_wqe *wqe;
 	uint32_t psns = 0;
@@ -107,8 +107,8 @@ static sv_noinline void take_answer(struct sv_qp *qp, const struct sv_pkt *pkt)
 		sv_qp_fail_send(qp, sv_reasons[qp->adapter->why.reason].status);
 		return;
 	}
-	if (ends && qp->req.unanswered && qp->req.psn != qp->req.unacked)
-		qp->req.unanswered--;
+	if (ends && qp->req.rd_atomic_in_flight && qp->req.psn != qp->req.unacked)
+		qp->req.rd_atomic_in_flight--;
 	advance(qp, wqe, psns);
 	sv_retry_progress(qp, psns);
 }
@@ -123,5 +123,5 @@ void sv_completer_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t tra
 	else if (!(traits & (SV_IS_READ | SV_HAS_ATOMICACKETH)))
 		acknowledge(qp, sv_psn_add(pkt->psn, 1));
 	else
-		take_answer(qp, pkt);
+		take_rd_atomic_response(qp, pkt);
 }

@@ -1,5 +1,5 @@
 /* The responder of UD. */
-#include "engine/roles.h"
+#include "engine/internal.h"
 
 /* On Ethernet, Mellanox adapters report the kind of header in wc.sl, and UCX relies on it. */
 enum {
@@ -40,7 +40,7 @@ void sv_datagram_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t trai
 	const struct sv_path *path = pkt->path;
 	struct sv_arrival arrival;
 
-	if (sv_unlikely(!path || (pkt->flags & SV_PKT_FAR) || pkt->length > sv_mtu_bytes(IBV_MTU_4096))) {
+	if (sv_unlikely(!path || (pkt->flags & SV_PKT_BY_REF) || pkt->length > sv_mtu_bytes(IBV_MTU_4096))) {
 		sv_count(qp->device->counters, SV_COUNT_DROP_INVALID, 1);
 		return;
 	}

@@ -1,11 +1,11 @@
 /* Admits packets to their roles, and gives the roles their turns at sending. */
-#include "engine/roles.h"
+#include "engine/internal.h"
 
 #include "base/names.h"
 
 enum {
 	STEPS_PER_TURN = 256,
-	SWAMPED = 32, /* unpolled completions */
+	BACKLOG = 32, /* unpolled completions */
 };
 
 static sv_always_inline bool take_turn(struct sv_qp *qp, enum sv_turn (*step)(struct sv_qp *),
@@ -26,9 +26,9 @@ static sv_always_inline bool take_turn(struct sv_qp *qp, enum sv_turn (*step)(st
 	return steps;
 }
 
-static sv_always_inline bool owes_answer(struct sv_qp *qp)
+static sv_always_inline bool owes_response(struct sv_qp *qp)
 {
-	return qp->resp.ack_due || qp->resp.answer_count;
+	return qp->resp.ack_due || qp->resp.response_count;
 }
 
 static sv_always_inline bool has_request(struct sv_qp *qp)
@@ -45,9 +45,9 @@ static sv_cold void check_drained(struct sv_qp *qp)
 		sv_qp_event(qp, IBV_EVENT_SQ_DRAINED);
 }
 
-static sv_noinline sv_flatten bool send_answers(struct sv_qp *qp)
+static sv_noinline sv_flatten bool send_responses(struct sv_qp *qp)
 {
-	return take_turn(qp, sv_answer_step, owes_answer);
+	return take_turn(qp, sv_response_step, owes_response);
 }
 
 static sv_noinline sv_flatten bool send_requests(struct sv_qp *qp)
@@ -59,8 +59,8 @@ static sv_always_inline bool transmit(struct sv_qp *qp)
 {
 	bool sent;
 
-	sv_qp_leave_express(qp);
-	sent = owes_answer(qp) && send_answers(qp);
+	sv_qp_leave_fastpath(qp);
+	sent = owes_response(qp) && send_responses(qp);
 	sent |= has_request(qp) && send_requests(qp);
 	if (sv_unlikely(qp->req.draining))
 		check_drained(qp);
@@ -120,7 +120,7 @@ static sv_cold void turn_away(struct sv_qp *qp, const struct sv_pkt *pkt, uint32
 	else
 		sv_refuse(why, SV_RETRIES, "QP %u is connected to another address: dlid %u, dgid %s", number,
 			  qp->route.path.dlid, sv_gid_text(qp->route.path.dgid).text);
-	qp->adapter->host->dropped(qp, pkt);
+	qp->adapter->ops->dropped(qp, pkt);
 }
 
 sv_noinline sv_flatten void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt)
@@ -130,7 +130,7 @@ sv_noinline sv_flatten void sv_engine_input(struct sv_qp *qp, const struct sv_pk
 			 (qp->ibv.qp_type == IBV_QPT_XRC_RECV ? 0 : SV_IS_RESPONSE);
 	bool suits = (pkt->opcode & SV_TRANSPORT_MASK) == sv_transport_of(qp) && (traits & roles);
 
-	sv_qp_leave_express(qp);
+	sv_qp_leave_fastpath(qp);
 	if (sv_unlikely(!suits || !sv_qp_receives(qp) || (!(traits & SV_HAS_DETH) && !is_from_peer(qp, pkt, traits)))) {
 		turn_away(qp, pkt, traits, suits);
 		return;
@@ -144,11 +144,11 @@ sv_noinline sv_flatten void sv_engine_input(struct sv_qp *qp, const struct sv_pk
 		sv_responder_input(qp, pkt, traits);
 }
 
-bool sv_engine_is_swamped(const struct sv_qp *qp, const struct sv_pkt *pkt)
+bool sv_engine_is_backlogged(const struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	if ((pkt->opcode & SV_TRANSPORT_MASK) != sv_transport_of(qp) || !qp->recv_cq ||
 	    sv_rq_fill(sv_recv_queue(qp, qp->srq)) || qp->resp.recv.use)
 		return false;
 	return (sv_traits[pkt->opcode] & (SV_IS_SEND | SV_HAS_IMM)) && sv_qp_receives(qp) &&
-	       !(qp->srq && qp->srq->tags) && sv_cq_fill(qp->recv_cq) >= SWAMPED;
+	       !(qp->srq && qp->srq->tags) && sv_cq_fill(qp->recv_cq) >= BACKLOG;
 }

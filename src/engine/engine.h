@@ -18,7 +18,7 @@ void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt);
  * Whether a packet should wait in its link: it would find no receive only because the program has yet to poll the
  * completions that it would repost after.
  */
-bool sv_engine_is_swamped(const struct sv_qp *qp, const struct sv_pkt *pkt);
+bool sv_engine_is_backlogged(const struct sv_qp *qp, const struct sv_pkt *pkt);
 
 /* On a lossless route: something in flight is lost, for this reason. Starts the retry timer. */
 sv_cold void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length);

@@ -1,13 +1,13 @@
 /* The requester: turns the send queue into packets, or hands a request to the host, or does it locally. */
-#include "engine/roles.h"
+#include "engine/internal.h"
 
 #include "base/names.h"
 
 #include <inttypes.h>
 
-/* The receiver fetches a far payload under its lock, so one packet refers to no more than this. */
+/* The receiver fetches a by-reference payload under its lock, so one packet refers to no more than this. */
 enum {
-	MAX_FAR_BYTES = 4 << 20
+	MAX_BY_REF_BYTES = 4 << 20
 };
 
 static bool is_idle(const struct sv_qp *qp)
@@ -78,16 +78,17 @@ static sv_noinline bool refer(struct sv_qp *qp, const struct sv_wqe *wqe, uint32
 
 	for (; offset >= sge->length; sge++)
 		offset -= sge->length;
-	length = (uint32_t)sv_min(sv_min(remaining, sge->length - offset), MAX_FAR_BYTES);
+	length = (uint32_t)sv_min(sv_min(remaining, sge->length - offset), MAX_BY_REF_BYTES);
 	if (length < remaining)
 		length &= ~((1U << qp->mtu_shift) - 1);
-	if (length < qp->carriage.far_bytes || sv_sges_resolve(qp->adapter, qp->pd, sge, offset, length, 0, &pieces) ||
+	if (length < qp->link_caps.by_ref_bytes ||
+	    sv_sges_resolve(qp->adapter, qp->pd, sge, offset, length, 0, &pieces) ||
 	    pieces.piece[0].iov_base == SV_NOWHERE)
 		return false;
-	pkt->flags |= SV_PKT_FAR;
+	pkt->flags |= SV_PKT_BY_REF;
 	pkt->length = length;
-	pkt->far = (struct sv_far){ sge->addr + offset, sge->lkey,
-				    atomic_load_explicit(&qp->record->version, memory_order_relaxed) };
+	pkt->by_ref = (struct sv_by_ref){ sge->addr + offset, sge->lkey,
+					  atomic_load_explicit(&qp->record->version, memory_order_relaxed) };
 	return true;
 }
 
@@ -97,12 +98,13 @@ static sv_always_inline int load_payload(struct sv_qp *qp, const struct sv_wqe *
 	uint32_t remaining = wqe->length - offset;
 	int error;
 
-	pkt->length = (uint32_t)sv_min(remaining, qp->carriage.max_payload);
+	pkt->length = (uint32_t)sv_min(remaining, qp->link_caps.max_payload);
 	if (wqe->flags & IBV_SEND_INLINE) {
 		pkt->data = (const uint8_t *)wqe->sge + offset;
 		return 0;
 	}
-	if (sv_unlikely(qp->carriage.far_bytes - 1 < remaining) && !qp->req.no_far && refer(qp, wqe, offset, pkt))
+	if (sv_unlikely(qp->link_caps.by_ref_bytes - 1 < remaining) && !qp->req.must_copy &&
+	    refer(qp, wqe, offset, pkt))
 		return 0;
 	error = sv_sges_resolve(qp->adapter, qp->pd, wqe->sge, offset, pkt->length, 0, pieces);
 	sv_pkt_carry(pkt, pieces->piece, pieces->count);
@@ -110,10 +112,10 @@ static sv_always_inline int load_payload(struct sv_qp *qp, const struct sv_wqe *
 }
 
 /* Builds a READ, an atomic or a FLUSH, and says how many PSNs its response takes. */
-static sv_noinline int build_question(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t done_psns,
-				      struct sv_pkt *pkt, struct sv_pieces *pieces, uint32_t *psns)
+static sv_noinline int build_rd_atomic(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t done_psns,
+				       struct sv_pkt *pkt, struct sv_pieces *pieces, uint32_t *psns)
 {
-	uint32_t offset = done_psns << qp->mtu_shift, part = qp->carriage.read_psns;
+	uint32_t offset = done_psns << qp->mtu_shift, part = qp->link_caps.read_psns;
 
 	*psns = 1;
 	pkt->va += offset;
@@ -149,8 +151,8 @@ static sv_cold enum sv_turn not_taken(struct sv_qp *qp, const struct sv_wqe *wqe
 {
 	if (sent == SV_SEND_FULL)
 		return SV_TURN_BLOCKED;
-	if (sent == SV_SEND_NEAR) {
-		qp->req.no_far = true;
+	if (sent == SV_SEND_MUST_COPY) {
+		qp->req.must_copy = true;
 		return SV_TURN_MORE;
 	}
 	sv_sges_refuse_fault(qp->adapter, wqe->sge, wqe->sge_count);
@@ -168,7 +170,7 @@ static sv_always_inline void note_sent(struct sv_qp *qp, const struct sv_pkt *pk
 		req->highest = req->psn;
 	if (pkt->flags & SV_PKT_ACK_REQUEST)
 		req->asked_at = req->psn;
-	if (qp->carriage.lossy)
+	if (qp->link_caps.lossy)
 		sv_retry_sent(qp, sv_psn_add(req->psn, SV_PSN_MASK), first_time && (pkt->flags & SV_PKT_ACK_REQUEST),
 			      was_idle);
 	if (sv_unlikely(sent == SV_SEND_LOST))
@@ -181,17 +183,17 @@ static enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe)
 	uint32_t done_psns = sv_psn_span(wqe->first_psn, req->psn), psns;
 	const struct sv_route *route = &qp->route;
 	uint8_t transport = sv_transport_of(qp);
-	bool reliable = sv_qp_is_reliable(qp), answered = wqe->flags & SV_WQE_ANSWERED, last;
+	bool reliable = sv_qp_is_reliable(qp), rd_atomic = wqe->flags & SV_WQE_RD_ATOMIC, last;
 	struct sv_pieces pieces;
 	struct sv_pkt pkt;
 	enum sv_sent sent;
 	int error;
 
 	sv_request_begin(&pkt, qp, wqe, transport);
-	if (answered) {
-		if (req->unanswered >= sv_max(qp->attr.max_rd_atomic, 1))
+	if (rd_atomic) {
+		if (req->rd_atomic_in_flight >= sv_max(qp->attr.max_rd_atomic, 1))
 			return SV_TURN_WAIT;
-		error = build_question(qp, wqe, done_psns, &pkt, &pieces, &psns);
+		error = build_rd_atomic(qp, wqe, done_psns, &pkt, &pieces, &psns);
 		last = done_psns + psns == wqe->psns;
 		pkt.flags |= SV_PKT_ACK_REQUEST;
 	} else {
@@ -217,7 +219,7 @@ static enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe)
 
 	qp->sq.next += last;
 	if (sv_likely(reliable)) {
-		req->unanswered += answered;
+		req->rd_atomic_in_flight += rd_atomic;
 		note_sent(qp, &pkt, psns, sent);
 	} else {
 		req->unacked = req->highest = req->psn = sv_psn_add(req->psn, psns);
@@ -247,14 +249,15 @@ enum sv_turn sv_requester_step(struct sv_qp *qp)
 	if (sv_unlikely(req->rnr_wait))
 		return SV_TURN_WAIT;
 	if (sv_likely(sq->next == sq->started)) {
-		if (sv_unlikely(qp->state != IBV_QPS_RTS || ((wqe->flags & IBV_SEND_FENCE) && req->unanswered)))
+		if (sv_unlikely(qp->state != IBV_QPS_RTS ||
+				((wqe->flags & IBV_SEND_FENCE) && req->rd_atomic_in_flight)))
 			return SV_TURN_WAIT;
 		if (sv_unlikely(wqe->flags & SV_WQE_LOCAL))
 			return do_locally(qp, wqe);
 		if (qp->ibv.qp_type == IBV_QPT_XRC_SEND && must_wait_for_other_process(qp, wqe))
 			return SV_TURN_WAIT;
-		if ((wqe->flags & SV_WQE_ONE_SIDED) && qp->carriage.shortcuts) {
-			enum sv_direct direct = qp->adapter->host->direct(qp, wqe, is_idle(qp));
+		if ((wqe->flags & SV_WQE_ONE_SIDED) && qp->link_caps.direct) {
+			enum sv_direct direct = qp->adapter->ops->direct(qp, wqe, is_idle(qp));
 
 			if (direct == SV_DIRECT_DONE)
 				return finish(qp);
@@ -265,7 +268,7 @@ enum sv_turn sv_requester_step(struct sv_qp *qp)
 			sv_retry_open_window(qp);
 		wqe->first_psn = req->psn;
 		wqe->psns = sv_psns_for(qp, wqe->length);
-		req->no_far = false;
+		req->must_copy = false;
 		sq->started++;
 	}
 	if (sv_unlikely(sv_psn_span(req->unacked, req->psn) >= req->window))

@@ -1,5 +1,5 @@
 /* The responder of RC, UC and XRC: checks each request in the specification's order, and executes it. */
-#include "engine/roles.h"
+#include "engine/internal.h"
 
 #include "base/names.h"
 
@@ -9,7 +9,7 @@
 enum verdict {
 	EXECUTED,
 	NOT_READY,   /* no receive */
-	NOT_FETCHED, /* its far payload could not be had, so it counts as lost */
+	NOT_FETCHED, /* its by-reference payload could not be had, so it counts as lost */
 	INVALID,
 	FORBIDDEN,
 	NO_SRQ,
@@ -81,8 +81,8 @@ static sv_cold enum verdict refuse_right(struct sv_qp *qp, unsigned access)
 }
 
 /* A request of no bytes needs no key. */
-static sv_always_inline enum verdict reach(struct sv_qp *qp, const struct request *request, unsigned access,
-					   uint32_t rkey, uint64_t va, uint32_t length, struct iovec *piece)
+static sv_always_inline enum verdict check_rkey(struct sv_qp *qp, const struct request *request, unsigned access,
+						uint32_t rkey, uint64_t va, uint32_t length, struct iovec *piece)
 {
 	struct sv_key_use use = { rkey, request->pd, qp->ibv.qp_num, access, va, length };
 
@@ -110,7 +110,7 @@ static sv_always_inline enum verdict begin_tagged(struct sv_qp *qp, const struct
 
 	front.length = pkt->length;
 	front.whole = request->traits & SV_ENDS;
-	if (sv_unlikely(pkt->flags & SV_PKT_FAR)) {
+	if (sv_unlikely(pkt->flags & SV_PKT_BY_REF)) {
 		if (!sv_pkt_scatter(pkt, 0,
 				    &(struct iovec){ &front.headers, sv_min(pkt->length, sizeof(front.headers)) }, 1))
 			return not_fetched(qp);
@@ -153,7 +153,7 @@ static sv_always_inline enum verdict execute_send(struct sv_qp *qp, const struct
 	if (sv_unlikely(sv_recv_place(qp, resp->received, pkt->length, &skip, &pieces)))
 		return BAD_RECEIVE;
 	if (pieces.count && sv_unlikely(!sv_pkt_scatter(pkt, skip, pieces.piece, pieces.count))) {
-		if (pkt->flags & SV_PKT_FAR)
+		if (pkt->flags & SV_PKT_BY_REF)
 			return not_fetched(qp);
 		sv_sges_refuse_fault(qp->adapter, resp->recv.sge, resp->recv.sge_count);
 		return BAD_RECEIVE;
@@ -186,16 +186,16 @@ static sv_always_inline enum verdict execute_write(struct sv_qp *qp, const struc
 	if (sv_unlikely(traits & SV_ENDS ? pkt->length != left : pkt->length >= left))
 		return REFUSE(qp, INVALID, "a packet has %u bytes, with %u of its WRITE to come", pkt->length, left);
 	/* All that remains is checked, so a WRITE that leaves its region stores nothing. */
-	verdict = reach(qp, request, IBV_ACCESS_REMOTE_WRITE, resp->rkey, resp->va + resp->received, left, &piece);
+	verdict = check_rkey(qp, request, IBV_ACCESS_REMOTE_WRITE, resp->rkey, resp->va + resp->received, left, &piece);
 	if (sv_unlikely(verdict))
 		return verdict;
 	if ((traits & SV_HAS_IMM) && !resp->recv.use && sv_unlikely(!sv_recv_begin(qp, request->srq)))
 		return not_ready(qp, request->srq);
 	piece.iov_len = pkt->length;
 	if (pkt->length && sv_unlikely(!sv_pkt_scatter(pkt, 0, &piece, 1))) {
-		if (pkt->flags & SV_PKT_FAR)
+		if (pkt->flags & SV_PKT_BY_REF)
 			return not_fetched(qp);
-		sv_answer_refuse_fault(qp, resp->rkey, resp->va + resp->received, pkt->length);
+		sv_response_refuse_fault(qp, resp->rkey, resp->va + resp->received, pkt->length);
 		return FORBIDDEN;
 	}
 	resp->received += pkt->length;
@@ -212,12 +212,12 @@ static enum verdict execute_atomic(struct sv_qp *qp, const struct request *reque
 	struct iovec piece;
 	enum verdict verdict;
 
-	if (write && (pkt->length != sizeof(*old) || (pkt->flags & SV_PKT_FAR)))
+	if (write && (pkt->length != sizeof(*old) || (pkt->flags & SV_PKT_BY_REF)))
 		return REFUSE(qp, INVALID, "an atomic write has %u bytes, not 8", pkt->length);
 	if (pkt->va % sizeof(*old))
 		return REFUSE(qp, INVALID, "an atomic's address, %#" PRIx64 ", is not aligned to 8 bytes", pkt->va);
-	verdict = reach(qp, request, write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC, pkt->rkey, pkt->va,
-			sizeof(*old), &piece);
+	verdict = check_rkey(qp, request, write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC, pkt->rkey,
+			     pkt->va, sizeof(*old), &piece);
 	if (verdict)
 		return verdict;
 	if ((uintptr_t)piece.iov_base % sizeof(*old))
@@ -231,7 +231,7 @@ static enum verdict execute_atomic(struct sv_qp *qp, const struct request *reque
 		done = sv_copy_compare_swap(piece.iov_base, pkt->compare, pkt->value, old);
 	if (done)
 		return EXECUTED;
-	sv_answer_refuse_fault(qp, pkt->rkey, pkt->va, sizeof(*old));
+	sv_response_refuse_fault(qp, pkt->rkey, pkt->va, sizeof(*old));
 	return FORBIDDEN;
 }
 
@@ -248,65 +248,65 @@ static enum verdict execute_flush(struct sv_qp *qp, const struct request *reques
 	bool whole = (pkt->flush & WHOLE_REGION) && record;
 	struct iovec piece;
 
-	return reach(qp, request, (pkt->flush & PLACEMENT_BITS) << PLACEMENT_TO_ACCESS, pkt->rkey,
-		     whole ? record->iova : pkt->va, pkt->flush & WHOLE_REGION ? 1 : pkt->dma_length, &piece);
+	return check_rkey(qp, request, (pkt->flush & PLACEMENT_BITS) << PLACEMENT_TO_ACCESS, pkt->rkey,
+			  whole ? record->iova : pkt->va, pkt->flush & WHOLE_REGION ? 1 : pkt->dma_length, &piece);
 }
 
-static struct sv_answer answer_to(const struct sv_qp *qp, const struct request *request)
+static struct sv_response response_to(const struct sv_qp *qp, const struct request *request)
 {
 	const struct sv_pkt *pkt = request->pkt;
-	struct sv_answer answer = { .psn = pkt->psn,
-				    .msn = qp->resp.msn,
-				    .atomic = request->traits & SV_HAS_ATOMICETH };
+	struct sv_response response = { .psn = pkt->psn,
+					.msn = qp->resp.msn,
+					.atomic = request->traits & SV_HAS_ATOMICETH };
 
 	if (request->traits & SV_IS_READ) {
-		answer.va = pkt->va;
-		answer.rkey = pkt->rkey;
-		answer.pd = request->pd;
-		answer.length = pkt->dma_length;
+		response.va = pkt->va;
+		response.rkey = pkt->rkey;
+		response.pd = request->pd;
+		response.length = pkt->dma_length;
 	}
-	return answer;
+	return response;
 }
 
-static sv_noinline enum verdict execute_question(struct sv_qp *qp, const struct request *request)
+static sv_noinline enum verdict execute_rd_atomic(struct sv_qp *qp, const struct request *request)
 {
 	const struct sv_pkt *pkt = request->pkt;
 	struct sv_responder *resp = &qp->resp;
-	struct sv_answer answer = answer_to(qp, request);
+	struct sv_response response = response_to(qp, request);
 	unsigned owed = 0;
 	struct iovec piece;
 	enum verdict verdict;
 
-	for (unsigned i = 0; i < resp->answer_count; i++)
-		owed += !resp->answers[(resp->first_answer + i) % SV_COUNT(resp->answers)].replay;
-	if (resp->answer_count == SV_COUNT(resp->answers))
+	for (unsigned i = 0; i < resp->response_count; i++)
+		owed += !resp->responses[(resp->first_response + i) % SV_COUNT(resp->responses)].replay;
+	if (resp->response_count == SV_COUNT(resp->responses))
 		return REFUSE(qp, NOT_FETCHED, "QP %u is busy with repeated requests", qp->ibv.qp_num);
-	if (owed >= sv_max(qp->attr.max_dest_rd_atomic, 1) && !qp->carriage.lossy)
+	if (owed >= sv_max(qp->attr.max_dest_rd_atomic, 1) && !qp->link_caps.lossy)
 		return REFUSE(qp, INVALID, "QP %u has %u READs and atomics to answer; its max_dest_rd_atomic is %u",
 			      qp->ibv.qp_num, owed + 1, qp->attr.max_dest_rd_atomic);
 	if (request->traits & SV_IS_READ)
-		verdict = reach(qp, request, IBV_ACCESS_REMOTE_READ, pkt->rkey, pkt->va, pkt->dma_length, &piece);
+		verdict = check_rkey(qp, request, IBV_ACCESS_REMOTE_READ, pkt->rkey, pkt->va, pkt->dma_length, &piece);
 	else if (request->traits & SV_HAS_FETH)
 		verdict = execute_flush(qp, request);
 	else
-		verdict = execute_atomic(qp, request, &answer.va);
+		verdict = execute_atomic(qp, request, &response.va);
 	if (verdict)
 		return verdict;
-	if (answer.atomic) {
+	if (response.atomic) {
 		resp->results[resp->next_result].psn = pkt->psn;
-		resp->results[resp->next_result].value = answer.va;
+		resp->results[resp->next_result].value = response.va;
 		resp->next_result = (uint8_t)((resp->next_result + 1U) % SV_COUNT(resp->results));
 		resp->result_count += resp->result_count < SV_COUNT(resp->results);
 	}
-	answer.msn = sv_psn_add(answer.msn, 1);
-	sv_answer_queue(qp, &answer);
+	response.msn = sv_psn_add(response.msn, 1);
+	sv_response_queue(qp, &response);
 	return EXECUTED;
 }
 
 /* Packets behind a refused one are dropped in silence, until the requester has gone back. */
 static void start_refusing(struct sv_qp *qp, uint8_t syndrome, uint32_t dropped_psn)
 {
-	sv_answer_nak(qp, syndrome, qp->resp.psn);
+	sv_response_nak(qp, syndrome, qp->resp.psn);
 	qp->resp.refusing = true;
 	qp->resp.refused_psn = qp->resp.psn;
 	qp->resp.last_dropped_psn = dropped_psn;
@@ -353,14 +353,14 @@ static void refuse_fatally(struct sv_qp *qp, uint32_t psn, enum verdict verdict)
 	enum ibv_wc_status status = sv_reasons[qp->adapter->why.reason].status;
 
 	if (verdict == BAD_RECEIVE) {
-		sv_answer_nak(qp, status == IBV_WC_LOC_LEN_ERR ? SV_NAK_INVALID : SV_NAK_OPERATION, psn);
+		sv_response_nak(qp, status == IBV_WC_LOC_LEN_ERR ? SV_NAK_INVALID : SV_NAK_OPERATION, psn);
 		if (is_own_peer(qp))
 			sv_recv_abort(qp, status);
 		if (!is_own_peer(qp) || !take_own_nak(qp))
 			sv_qp_fail_recv(qp, status);
 		return;
 	}
-	sv_answer_nak(qp, verdict == FORBIDDEN ? SV_NAK_ACCESS : SV_NAK_INVALID, psn);
+	sv_response_nak(qp, verdict == FORBIDDEN ? SV_NAK_ACCESS : SV_NAK_INVALID, psn);
 	if (is_own_peer(qp) && take_own_nak(qp))
 		sv_qp_event(qp, event);
 	else
@@ -386,7 +386,7 @@ static void replay(struct sv_qp *qp, struct request *request)
 {
 	const struct sv_pkt *pkt = request->pkt;
 	struct sv_responder *resp = &qp->resp;
-	struct sv_answer answer;
+	struct sv_response response;
 
 	if (request->traits & (SV_IS_SEND | SV_IS_WRITE)) {
 		if (!resp->ack_due)
@@ -396,21 +396,21 @@ static void replay(struct sv_qp *qp, struct request *request)
 	}
 	if ((request->traits & SV_HAS_XRCETH) && find_xrc_srq(qp, request))
 		return;
-	answer = answer_to(qp, request);
-	answer.replay = true;
-	if (sv_psns_for(qp, answer.length) > sv_psn_span(pkt->psn, resp->psn) ||
+	response = response_to(qp, request);
+	response.replay = true;
+	if (sv_psns_for(qp, response.length) > sv_psn_span(pkt->psn, resp->psn) ||
 	    ((request->traits & SV_IS_READ) && !(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ)))
 		return;
-	for (unsigned age = 1; answer.atomic; age++) {
+	for (unsigned age = 1; response.atomic; age++) {
 		unsigned i = (resp->next_result + SV_COUNT(resp->results) - age) % SV_COUNT(resp->results);
 
 		if (age > resp->result_count)
 			return;
-		answer.va = resp->results[i].value;
+		response.va = resp->results[i].value;
 		if (resp->results[i].psn == pkt->psn)
 			break;
 	}
-	sv_answer_queue(qp, &answer);
+	sv_response_queue(qp, &response);
 }
 
 static sv_cold void out_of_order(struct sv_qp *qp, struct request *request)
@@ -421,13 +421,13 @@ static sv_cold void out_of_order(struct sv_qp *qp, struct request *request)
 	int32_t since_last = sv_psn_diff(pkt->psn, resp->last_dropped_psn);
 
 	sv_count(qp->device->counters, repeat ? SV_COUNT_DUPLICATES : SV_COUNT_OUT_OF_SEQUENCE, 1);
-	if (!repeat && resp->refusing && resp->refused_psn == resp->psn && since_last >= !qp->carriage.lossy) {
+	if (!repeat && resp->refusing && resp->refused_psn == resp->psn && since_last >= !qp->link_caps.lossy) {
 		resp->last_dropped_psn = pkt->psn;
 		return;
 	}
 	sv_refuse(&qp->adapter->why, SV_RETRIES, "QP %u expects PSN %u, not %u: its rq_psn was set to %u",
 		  qp->ibv.qp_num, resp->psn, pkt->psn, qp->attr.rq_psn);
-	qp->adapter->host->dropped(qp, pkt);
+	qp->adapter->ops->dropped(qp, pkt);
 	if (repeat)
 		replay(qp, request);
 	else
@@ -467,7 +467,7 @@ void sv_responder_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t tra
 		verdict = traits & SV_IS_SEND ? execute_send(qp, &request)
 			  : traits & SV_IS_WRITE
 				  ? execute_write(qp, &request)
-				  : execute_question(qp, &(struct request){ pkt, traits, request.pd, request.srq });
+				  : execute_rd_atomic(qp, &(struct request){ pkt, traits, request.pd, request.srq });
 	if (sv_unlikely(verdict)) {
 		refuse(qp, pkt->psn, verdict);
 		return;

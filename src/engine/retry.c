@@ -5,7 +5,7 @@
  * the data path reads no clock. On a lossy one it always runs, and probes well before the QP's `timeout`; only a whole
  * `timeout` without progress counts as a retry.
  */
-#include "engine/roles.h"
+#include "engine/internal.h"
 
 #include "base/names.h"
 
@@ -30,7 +30,7 @@ static bool in_flight(const struct sv_qp *qp)
 
 static sv_time timeout_of(const struct sv_qp *qp)
 {
-	return sv_max(UINT64_C(4096) << qp->attr.timeout, qp->carriage.lossy ? MIN_LOSSY_TIMEOUT : 0);
+	return sv_max(UINT64_C(4096) << qp->attr.timeout, qp->link_caps.lossy ? MIN_LOSSY_TIMEOUT : 0);
 }
 
 static sv_time probe_interval(const struct sv_requester *req)
@@ -45,7 +45,7 @@ static sv_time deadline_of(const struct sv_qp *qp)
 
 	if (!qp->attr.timeout)
 		return req->counted_at + HANG;
-	if (!qp->carriage.lossy || !qp->attr.retry_cnt)
+	if (!qp->link_caps.lossy || !qp->attr.retry_cnt)
 		return counted;
 	return sv_min(counted, req->sent_at + (probe_interval(req) << req->backoff));
 }
@@ -55,7 +55,7 @@ static void go_back(struct sv_qp *qp)
 	struct sv_requester *req = &qp->req;
 
 	req->psn = req->asked_at = req->unacked;
-	req->unanswered = 0;
+	req->rd_atomic_in_flight = 0;
 	req->went_back = true;
 	req->suspect = req->timing = false;
 	qp->sq.next = qp->sq.done;
@@ -66,7 +66,7 @@ static void go_back_after_loss(struct sv_qp *qp, sv_time now)
 	struct sv_requester *req = &qp->req;
 
 	sv_count(qp->device->counters, SV_COUNT_RETRIES, 1);
-	if (qp->carriage.lossy)
+	if (qp->link_caps.lossy)
 		req->window = req->window_threshold = (uint32_t)sv_max(req->window / 2, MIN_WINDOW);
 	req->sent_at = now;
 	go_back(qp);
@@ -120,7 +120,7 @@ static void expired(struct sv_timer *timer, sv_time now)
 	if (req->rnr_wait) {
 		req->rnr_wait = false;
 		req->sent_at = req->counted_at = now;
-	} else if (!in_flight(qp) || !(qp->carriage.lossy || req->suspect)) {
+	} else if (!in_flight(qp) || !(qp->link_caps.lossy || req->suspect)) {
 		return;
 	} else if (now < deadline_of(qp)) {
 		arm(qp, deadline_of(qp));
@@ -146,8 +146,8 @@ void sv_retry_open_window(struct sv_qp *qp)
 {
 	struct sv_requester *req = &qp->req;
 
-	req->window = req->window_threshold = qp->carriage.max_window;
-	if (qp->carriage.lossy)
+	req->window = req->window_threshold = qp->link_caps.max_window;
+	if (qp->link_caps.lossy)
 		req->window = (uint32_t)sv_min(req->window, FIRST_WINDOW_BYTES >> qp->mtu_shift);
 }
 
@@ -177,7 +177,7 @@ static void widen(struct sv_qp *qp, uint32_t psns)
 		req->window = (uint32_t)sv_min(req->window + psns, req->window_threshold);
 	} else if ((req->window_credit += psns) >= req->window) {
 		req->window_credit = 0;
-		req->window += req->window < qp->carriage.max_window;
+		req->window += req->window < qp->link_caps.max_window;
 	}
 }
 
@@ -197,7 +197,7 @@ static sv_noinline void note_timed_progress(struct sv_qp *qp, uint32_t psns)
 	req->suspect &= in_flight(qp);
 	if (qp->peer_says && !req->suspect)
 		sv_qp_keep_text(&qp->peer_says, NULL, 0);
-	if (!qp->carriage.lossy)
+	if (!qp->link_caps.lossy)
 		return;
 	widen(qp, psns);
 	if (req->timing && sv_psn_diff(req->unacked, req->timed_psn) > 0) {
@@ -212,7 +212,7 @@ static sv_noinline void note_timed_progress(struct sv_qp *qp, uint32_t psns)
 
 void sv_retry_progress(struct sv_qp *qp, uint32_t psns)
 {
-	if (qp->carriage.lossy || sv_unlikely(qp->req.went_back || qp->req.suspect))
+	if (qp->link_caps.lossy || sv_unlikely(qp->req.went_back || qp->req.suspect))
 		note_timed_progress(qp, psns);
 }
 
@@ -220,7 +220,7 @@ void sv_retry_after_gap(struct sv_qp *qp)
 {
 	if (qp->req.rnr_wait)
 		return;
-	if (qp->carriage.lossy && !qp->attr.retry_cnt)
+	if (qp->link_caps.lossy && !qp->attr.retry_cnt)
 		give_up(qp);
 	else
 		go_back_after_loss(qp, sv_engine_now(qp));
@@ -269,7 +269,7 @@ void sv_retry_fail_remote(struct sv_qp *qp, enum sv_reason reason)
 	struct sv_why *why = &qp->adapter->why;
 
 	sv_refuse(why, reason, "the peer refused %u bytes", wqe->length);
-	if ((wqe->flags & (SV_WQE_ONE_SIDED | SV_WQE_ANSWERED)) || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+	if ((wqe->flags & (SV_WQE_ONE_SIDED | SV_WQE_RD_ATOMIC)) || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
 		sv_why_add(why, " at %#" PRIx64 " with rkey 0x%x", wqe->remote_addr, wqe->rkey);
 	if (qp->ibv.qp_type == IBV_QPT_XRC_SEND)
 		sv_why_add(why, " for remote_srqn %u", wqe->srq);
@@ -284,9 +284,9 @@ void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length)
 	if (!in_flight(qp) || req->rnr_wait)
 		return;
 	sv_qp_keep_text(&qp->peer_says, why, length);
-	if (qp->carriage.lossy || req->suspect)
+	if (qp->link_caps.lossy || req->suspect)
 		return;
-	sv_qp_leave_express(qp);
+	sv_qp_leave_fastpath(qp);
 	req->suspect = true;
 	req->sent_at = req->counted_at = sv_engine_now(qp);
 	arm(qp, deadline_of(qp));

@@ -92,11 +92,11 @@ enum sv_pkt_flag {
 	SV_PKT_ACK_REQUEST = 1 << 0,
 	SV_PKT_SOLICITED = 1 << 1,
 	SV_PKT_FROM_WIRE = 1 << 2, /* it came over UDP, perhaps by way of another process */
-	SV_PKT_FAR = 1 << 3,       /* the payload stays in the sender's memory: see `far` */
+	SV_PKT_BY_REF = 1 << 3,    /* the payload stays in the sender's memory: see `by_ref` */
 };
 
 /* A payload that the receiver copies out of the sender's registered memory. Only on one host. */
-struct sv_far {
+struct sv_by_ref {
 	uint64_t iova;
 	uint32_t lkey;
 	uint32_t version; /* of the sending QP's record: the reference lapses when that changes */
@@ -129,14 +129,15 @@ struct sv_pkt {
 	uint64_t compare;
 
 	/*
-	 * The payload. A received packet has `data`, or else SV_PKT_FAR. One being sent has `pieces` if `data` is NULL,
-	 * and either may be application memory: copy it with sv_pkt_gather(). Between processes a NAK's payload is the
-	 * responder's reason, as text; the wire leaves that out.
+	 * The payload. A received packet has `data`, or else SV_PKT_BY_REF. One being sent has `pieces` if `data` is
+	 * NULL, and either may be application memory: copy it with sv_pkt_gather(). Between processes a NAK's payload
+	 * is the responder's reason, as text; the wire leaves that out.
 	 */
 	const uint8_t *data;
 	const struct iovec *pieces;
-	struct sv_far far;
-	/* For a received SV_PKT_FAR: copies from `offset` on into the pieces; false if the packet must be sent again.
+	struct sv_by_ref by_ref;
+	/* For a received SV_PKT_BY_REF: copies from `offset` on into the pieces; false if the packet must be sent
+	 * again.
 	 */
 	bool (*fetch)(const struct sv_pkt *pkt, uint32_t offset, const struct iovec *to, unsigned count);
 	void *link;
@@ -148,10 +149,10 @@ struct sv_pkt {
 /* What a link did with a packet. */
 enum sv_sent {
 	SV_SENT,
-	SV_SEND_FULL,  /* not taken; try again later */
-	SV_SEND_FAULT, /* not taken: the payload's memory is gone */
-	SV_SEND_LOST,  /* taken, and known to be lost */
-	SV_SEND_NEAR,  /* not taken: the receiver cannot fetch an SV_PKT_FAR payload */
+	SV_SEND_FULL,      /* not taken; try again later */
+	SV_SEND_FAULT,     /* not taken: the payload's memory is gone */
+	SV_SEND_LOST,      /* taken, and known to be lost */
+	SV_SEND_MUST_COPY, /* not taken: the receiver cannot fetch an SV_PKT_BY_REF payload */
 };
 
 #define SV_PSN_MASK 0xffffffU
@@ -190,7 +191,7 @@ static inline bool sv_pkt_gather(const struct sv_pkt *pkt, void *to)
 /* Copies a received payload, from `offset` on, into pieces that it fills exactly. */
 static inline bool sv_pkt_scatter(const struct sv_pkt *pkt, uint32_t offset, const struct iovec *to, unsigned count)
 {
-	if (sv_unlikely(pkt->flags & SV_PKT_FAR))
+	if (sv_unlikely(pkt->flags & SV_PKT_BY_REF))
 		return pkt->fetch(pkt, offset, to, count);
 	if (sv_likely(count == 1 && to->iov_base != SV_NOWHERE))
 		return sv_copy(to->iov_base, pkt->data + offset, to->iov_len);

@@ -120,7 +120,7 @@ SV_EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 	if (!error && (!ece || !ece->vendor_id || ece->comp_mask))
 		error = sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "ece needs a vendor_id, and a comp_mask of 0");
 	if (!error)
-		sv_cm_endpoint_of(id)->local_ece = *ece;
+		sv_cma_endpoint_of(id)->local_ece = *ece;
 	return sv_rdmacm_end(__func__, error);
 }
 
@@ -131,6 +131,6 @@ SV_EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 	if (!error && !ece)
 		error = sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "ece is NULL");
 	if (!error)
-		*ece = sv_cm_endpoint_of(id)->remote_ece;
+		*ece = sv_cma_endpoint_of(id)->remote_ece;
 	return sv_rdmacm_end(__func__, error);
 }

@@ -13,7 +13,7 @@ struct leftover {
 	struct ibv_xrcd *xrcd;
 };
 
-struct sv_cm_device {
+struct sv_cma_device {
 	struct ibv_context *verbs; /* never closed, since programs keep it beyond their ids */
 	uint32_t epoch;            /* of the rest, which a forked child cannot use */
 	unsigned ids;
@@ -22,7 +22,7 @@ struct sv_cm_device {
 	struct leftover *leftovers;
 };
 
-static struct sv_cm_device devices[SV_MAX_DEVICES];
+static struct sv_cma_device devices[SV_MAX_DEVICES];
 
 /* Opens the first `wanted` devices, or all that there are, and says how many that is. */
 static int open_devices(int wanted, int *count)
@@ -43,8 +43,8 @@ static int open_devices(int wanted, int *count)
 
 int sv_rdmacm_attach_device(struct rdma_cm_id *id)
 {
-	struct sv_cm_endpoint *endpoint = sv_cm_endpoint_of(id);
-	struct sv_cm_device *device = &devices[0];
+	struct sv_cma_endpoint *endpoint = sv_cma_endpoint_of(id);
+	struct sv_cma_device *device = &devices[0];
 	int count;
 
 	if (endpoint->device || !id->port_num)
@@ -55,7 +55,7 @@ int sv_rdmacm_attach_device(struct rdma_cm_id *id)
 	if (error)
 		return error;
 	if (device->epoch != sv_rdmacm->epoch())
-		*device = (struct sv_cm_device){ .verbs = device->verbs, .epoch = sv_rdmacm->epoch() };
+		*device = (struct sv_cma_device){ .verbs = device->verbs, .epoch = sv_rdmacm->epoch() };
 	if (!device->pd)
 		device->pd = ibv_alloc_pd(device->verbs);
 	if (!device->pd)
@@ -78,7 +78,7 @@ static bool free_unused(struct leftover *shared)
 	return !shared->pd && !shared->xrcd;
 }
 
-static void retire_shared(struct sv_cm_device *device)
+static void retire_shared(struct sv_cma_device *device)
 {
 	struct leftover retired = { .pd = device->pd, .xrcd = device->xrcd };
 
@@ -102,14 +102,14 @@ static void retire_shared(struct sv_cm_device *device)
 	}
 }
 
-static bool is_inherited(const struct sv_cm_endpoint *endpoint)
+static bool is_inherited(const struct sv_cma_endpoint *endpoint)
 {
 	return endpoint->device_epoch != sv_rdmacm->epoch();
 }
 
 void sv_rdmacm_detach_device(struct rdma_cm_id *id)
 {
-	struct sv_cm_endpoint *endpoint = sv_cm_endpoint_of(id);
+	struct sv_cma_endpoint *endpoint = sv_cma_endpoint_of(id);
 
 	if (endpoint->device && !is_inherited(endpoint) && !--endpoint->device->ids)
 		retire_shared(endpoint->device);
@@ -118,7 +118,7 @@ void sv_rdmacm_detach_device(struct rdma_cm_id *id)
 
 int sv_rdmacm_need_device(struct rdma_cm_id *id)
 {
-	const struct sv_cm_endpoint *endpoint = sv_cm_endpoint_of(id);
+	const struct sv_cma_endpoint *endpoint = sv_cma_endpoint_of(id);
 	int error = sv_rdmacm_attach_device(id);
 
 	if (error)
@@ -136,7 +136,7 @@ int sv_rdmacm_need_device(struct rdma_cm_id *id)
 
 int sv_rdmacm_shared_xrcd(struct rdma_cm_id *id, struct ibv_xrcd **xrcd)
 {
-	struct sv_cm_device *device = sv_cm_endpoint_of(id)->device;
+	struct sv_cma_device *device = sv_cma_endpoint_of(id)->device;
 	struct ibv_xrcd_init_attr attr = { .comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
 					   .fd = -1,
 					   .oflags = O_CREAT };

@@ -6,7 +6,7 @@
 static int prepare_listener(struct rdma_cm_id *id, const struct rdma_addrinfo *info, struct ibv_pd *pd,
 			    const struct ibv_qp_init_attr *qp_attr)
 {
-	struct sv_cm_endpoint *endpoint = sv_cm_endpoint_of(id);
+	struct sv_cma_endpoint *endpoint = sv_cma_endpoint_of(id);
 	int error = sv_rdmacm_bind(id, info->ai_src_addr);
 
 	if (error)
@@ -80,7 +80,7 @@ SV_EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
 
 static int get_request(struct rdma_cm_id *listener, struct rdma_cm_id **id)
 {
-	const struct sv_cm_endpoint *endpoint = sv_cm_endpoint_of(listener);
+	const struct sv_cma_endpoint *endpoint = sv_cma_endpoint_of(listener);
 	struct rdma_cm_event *event;
 
 	if (!endpoint->synchronous)

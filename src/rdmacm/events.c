@@ -30,7 +30,7 @@ static bool prepare_request(struct rdma_cm_event *event)
 {
 	int error = sv_rdmacm_attach_device(event->id);
 
-	if (!error && sv_cm_endpoint_of(event->listen_id)->synchronous)
+	if (!error && sv_cma_endpoint_of(event->listen_id)->synchronous)
 		error = sv_rdmacm_make_synchronous(event->id);
 	if (!error)
 		return true;
@@ -64,7 +64,7 @@ static bool prepare_response(struct rdma_cm_event *event)
 
 static void prepare_join(struct rdma_cm_event *event)
 {
-	const struct sv_cm_group *group = sv_rdmacm->group_of_event(event);
+	const struct sv_cma_group *group = sv_rdmacm->group_of_event(event);
 
 	if (event->id->qp && !group->send_only)
 		turn_into_error(event, RDMA_CM_EVENT_MULTICAST_ERROR,
@@ -138,7 +138,7 @@ void sv_rdmacm_drop_event(struct rdma_cm_id *id)
 
 int sv_rdmacm_complete(struct rdma_cm_id *id)
 {
-	if (!sv_cm_endpoint_of(id)->synchronous)
+	if (!sv_cma_endpoint_of(id)->synchronous)
 		return 0;
 	sv_rdmacm_drop_event(id);
 	if (!sv_rdmacm->expects_event(id))

@@ -11,7 +11,7 @@ int sv_rdmacm_make_synchronous(struct rdma_cm_id *id)
 	if (error)
 		return error;
 	sv_rdmacm->migrate(id, own);
-	sv_cm_endpoint_of(id)->synchronous = true;
+	sv_cma_endpoint_of(id)->synchronous = true;
 	return 0;
 }
 
@@ -43,7 +43,7 @@ SV_EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_
 
 void sv_rdmacm_destroy_id(struct rdma_cm_id *id)
 {
-	struct sv_cm_endpoint *endpoint = sv_cm_endpoint_of(id);
+	struct sv_cma_endpoint *endpoint = sv_cma_endpoint_of(id);
 	struct rdma_event_channel *own = endpoint->synchronous ? id->channel : NULL;
 
 	sv_rdmacm->close_id(id);
@@ -67,7 +67,7 @@ SV_EXPORT int rdma_destroy_id(struct rdma_cm_id *id)
 
 static int migrate(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
-	struct sv_cm_endpoint *endpoint = sv_cm_endpoint_of(id);
+	struct sv_cma_endpoint *endpoint = sv_cma_endpoint_of(id);
 	struct rdma_event_channel *old = id->channel;
 
 	if (!channel && endpoint->synchronous)

@@ -44,7 +44,7 @@ SV_EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_
 
 SV_EXPORT int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 {
-	struct sv_cm_group group;
+	struct sv_cma_group group;
 	int error = sv_rdmacm_begin_on(__func__, id);
 
 	if (!error)

@@ -69,8 +69,8 @@ static int choose_cq(struct rdma_cm_id *id, struct ibv_cq **chosen, struct ibv_c
 }
 
 /* Gives a new CQ to the id, or on failure destroys it and takes it out of the program's attributes again. */
-static void settle_cq(struct new_cq *made, int error, struct ibv_cq **chosen, struct ibv_cq **cq,
-		      struct ibv_comp_channel **channel)
+static void keep_or_destroy_cq(struct new_cq *made, int error, struct ibv_cq **chosen, struct ibv_cq **cq,
+			       struct ibv_comp_channel **channel)
 {
 	if (!made->cq)
 		return;
@@ -174,8 +174,8 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 		error = choose_cq(id, &attr->send_cq, id->send_cq, attr->cap.max_send_wr, &send);
 	if (!error)
 		error = create_ready_qp(id, attr);
-	settle_cq(&recv, error, &attr->recv_cq, &id->recv_cq, &id->recv_cq_channel);
-	settle_cq(&send, error, &attr->send_cq, &id->send_cq, &id->send_cq_channel);
+	keep_or_destroy_cq(&recv, error, &attr->recv_cq, &id->recv_cq, &id->recv_cq_channel);
+	keep_or_destroy_cq(&send, error, &attr->send_cq, &id->send_cq, &id->send_cq_channel);
 	return error;
 }
 
@@ -269,7 +269,7 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 	/* An XRC target that was made with a receive depth has a CQ that nothing uses, and this one replaces it. */
 	if (!error && made.cq && id->qp_type == IBV_QPT_XRC_RECV && !id->srq)
 		destroy_cq(&id->recv_cq, &id->recv_cq_channel);
-	settle_cq(&made, error, &attr->cq, &id->recv_cq, &id->recv_cq_channel);
+	keep_or_destroy_cq(&made, error, &attr->cq, &id->recv_cq, &id->recv_cq_channel);
 	if (!error)
 		id->srq = srq;
 	return error;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "runtime/private.h"
+#include "process/private.h"
 
 #include <rdma/rdma_verbs.h>
 

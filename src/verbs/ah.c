@@ -1,6 +1,6 @@
 /* Address handles and multicast attachments. */
-#include "runtime/groups.h"
-#include "runtime/progress.h"
+#include "datapath/progress.h"
+#include "mcast/groups.h"
 #include "verbs/call.h"
 
 SV_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)

@@ -4,8 +4,8 @@
  */
 #include "base/names.h"
 #include "verbs/call.h"
+#include "verbs/checked.h"
 #include "verbs/ops.h"
-#include "verbs/watched.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -46,7 +46,7 @@ static const uint8_t opcode_of_flag[] = {
 };
 
 /* Only the first mistake of a batch is kept. */
-#define SPOIL(builder, reason, ...)                                                                                    \
+#define FAIL_BATCH(builder, reason, ...)                                                                               \
 	do {                                                                                                           \
 		if (!(builder)->error && ((builder)->why = malloc(sizeof(struct sv_why))))                             \
 			sv_refuse((builder)->why, reason, __VA_ARGS__);                                                \
@@ -113,13 +113,14 @@ static struct ibv_send_wr *begin(struct ibv_qp_ex *qp, unsigned opcode)
 	struct draft *draft = draft_at(builder, builder->count);
 
 	if (sv_unlikely(!(builder->opcodes >> opcode & 1)))
-		SPOIL(builder, SV_BAD_ARGUMENT, "wr_id %" PRIu64 " is an %s, which send_ops_flags did not ask for",
-		      qp->wr_id, sv_wr_opcode_name(opcode));
+		FAIL_BATCH(builder, SV_BAD_ARGUMENT, "wr_id %" PRIu64 " is an %s, which send_ops_flags did not ask for",
+			   qp->wr_id, sv_wr_opcode_name(opcode));
 	if (sv_likely(builder->count < builder->room))
 		builder->count++;
 	else
-		SPOIL(builder, SV_QUEUE_FULL, "wr_id %" PRIu64 " does not fit: the batch has %u; max_send_wr is %u",
-		      qp->wr_id, builder->count, builder->room);
+		FAIL_BATCH(builder, SV_QUEUE_FULL,
+			   "wr_id %" PRIu64 " does not fit: the batch has %u; max_send_wr is %u", qp->wr_id,
+			   builder->count, builder->room);
 	builder->current->wr.next = &draft->wr;
 	builder->current = draft;
 	draft->wr.wr_id = qp->wr_id;
@@ -160,8 +161,8 @@ static void wr_set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv
 	uint32_t most = sv_qp_of(qp)->attr.cap.max_send_sge;
 
 	if (sv_unlikely(count > most)) {
-		SPOIL(builder, SV_OVER_LIMIT, "wr_id %" PRIu64 " has num_sge %zu; max_send_sge is %u", qp->wr_id, count,
-		      most);
+		FAIL_BATCH(builder, SV_OVER_LIMIT, "wr_id %" PRIu64 " has num_sge %zu; max_send_sge is %u", qp->wr_id,
+			   count, most);
 		return;
 	}
 	for (size_t i = 0; i < count; i++)
@@ -336,7 +337,7 @@ int sv_builder_install(struct sv_qp *qp, uint64_t send_ops_flags)
 	}
 	builder->current = draft_at(builder, builder->room);
 	builder->opcodes = opcodes;
-	builder->post = sv_is_watched() ? sv_watched_post_chain : sv_post_chain;
+	builder->post = sv_is_checked() ? sv_checked_post_chain : sv_post_chain;
 	builder->shared = !sv_pd_of(qp->ibv.pd)->parent.td;
 	qp->builder = builder;
 	install_calls(qp);

@@ -3,8 +3,8 @@
 
 #include "diag/call_faults.h"
 #include "diag/log.h"
-#include "verbs/held_back.h"
-#include "verbs/probes.h"
+#include "quirks/held_back.h"
+#include "quirks/probes.h"
 #include "verbs/strict.h"
 
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 /* The frame round every control verb: the lock, --fault, and the explanation of a refusal. */
 #pragma once
 
-#include "runtime/runtime.h"
+#include "process/runtime.h"
 #include "verbs/subject.h"
 
 /*

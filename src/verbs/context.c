@@ -1,13 +1,13 @@
 /* Listing, opening and closing devices. */
+#include "datapath/progress.h"
+#include "device/events.h"
+#include "device/port.h"
 #include "diag/call_faults.h"
-#include "runtime/events.h"
-#include "runtime/port.h"
-#include "runtime/progress.h"
-#include "runtime/xrc.h"
+#include "quirks/held_back.h"
 #include "verbs/call.h"
-#include "verbs/held_back.h"
+#include "verbs/checked.h"
 #include "verbs/ops.h"
-#include "verbs/watched.h"
+#include "xrc/xrc.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -95,9 +95,9 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 	sv_srq_ops(verbs);
 	sv_qp_ops(verbs);
 	sv_post_ops(verbs);
-	if (sv_is_watched()) {
-		sv_watched_poll_ops(verbs);
-		sv_watched_post_ops(verbs);
+	if (sv_is_checked()) {
+		sv_checked_poll_ops(verbs);
+		sv_checked_post_ops(verbs);
 	}
 	LIST_INSERT_HEAD(&sv_rt.contexts, context, link);
 	*made = context;

@@ -1,11 +1,11 @@
 /* Completion queues and their channels, apart from polling. */
+#include "datapath/progress.h"
+#include "device/events.h"
 #include "diag/call_faults.h"
-#include "runtime/events.h"
-#include "runtime/progress.h"
 #include "verbs/call.h"
+#include "verbs/checked.h"
 #include "verbs/ops.h"
 #include "verbs/strict.h"
-#include "verbs/watched.h"
 
 #include <stdlib.h>
 
@@ -56,8 +56,8 @@ static struct sv_cq *create(const char *verb, struct ibv_context *context, const
 			attr->channel->refcnt++;
 		if (extended)
 			sv_poll_install(cq);
-		if (extended && sv_is_watched())
-			sv_watched_poll_install(cq);
+		if (extended && sv_is_checked())
+			sv_checked_poll_install(cq);
 	}
 	return sv_call_end_with(verb, error, cq);
 }

@@ -1,7 +1,7 @@
 /* What a device says of itself. */
+#include "device/port.h"
 #include "diag/call_faults.h"
 #include "os/system.h"
-#include "runtime/port.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
 

@@ -1,9 +1,9 @@
 /* Regions, windows and device memory. Nothing is pinned, so every region behaves as an on-demand one does. */
-#include "diag/ledger.h"
+#include "diag/posted_wrs.h"
 #include "os/recovery.h"
 #include "verbs/call.h"
+#include "verbs/checked.h"
 #include "verbs/ops.h"
-#include "verbs/watched.h"
 
 #include <inttypes.h>
 
@@ -53,7 +53,7 @@ static int check_in_dm(const struct sv_region *region)
 	return 0;
 }
 
-static struct ibv_mr *enrol(const char *verb, struct ibv_pd *pd, struct sv_region region)
+static struct ibv_mr *register_mr(const char *verb, struct ibv_pd *pd, struct sv_region region)
 {
 	struct sv_mr *mr = NULL;
 	int error = sv_call_begin(verb, pd);
@@ -68,8 +68,8 @@ static struct ibv_mr *enrol(const char *verb, struct ibv_pd *pd, struct sv_regio
 SV_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access)
 {
 	/* The header's ibv_reg_mr often ends up here, and the program's name for the call is the one to use. */
-	return enrol(iova == (uintptr_t)addr ? "ibv_reg_mr" : "ibv_reg_mr_iova", pd,
-		     (struct sv_region){ .address = addr, .length = length, .iova = iova, .access = access });
+	return register_mr(iova == (uintptr_t)addr ? "ibv_reg_mr" : "ibv_reg_mr_iova", pd,
+			   (struct sv_region){ .address = addr, .length = length, .iova = iova, .access = access });
 }
 
 SV_EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, int access)
@@ -84,19 +84,19 @@ SV_EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
-	return enrol("ibv_alloc_null_mr", pd,
-		     (struct sv_region){ .length = SIZE_MAX, .access = IBV_ACCESS_LOCAL_WRITE, .null = true });
+	return register_mr("ibv_alloc_null_mr", pd,
+			   (struct sv_region){ .length = SIZE_MAX, .access = IBV_ACCESS_LOCAL_WRITE, .null = true });
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t offset, size_t length, unsigned access)
 {
 	struct sv_dm *dm = (struct sv_dm *)ibv;
 
-	return enrol("ibv_reg_dm_mr", pd,
-		     (struct sv_region){ .address = (void *)((uintptr_t)dm->memory + offset),
-					 .length = length,
-					 .access = access,
-					 .dm = dm });
+	return register_mr("ibv_reg_dm_mr", pd,
+			   (struct sv_region){ .address = (void *)((uintptr_t)dm->memory + offset),
+					       .length = length,
+					       .access = access,
+					       .dm = dm });
 }
 
 /* Fills in the changed region. A refusal here leaves the old one as it was. */
@@ -143,7 +143,7 @@ SV_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 	if (!error)
 		error = plan_change(sv_mr_of(mr), flags, pd, &asked, &region);
 	if (!error && (flags & IBV_REREG_MR_CHANGE_TRANSLATION))
-		sv_ledger_check_region(sv_mr_of(mr), __func__);
+		sv_posted_wrs_check_region(sv_mr_of(mr), __func__);
 	if (!error)
 		error = sv_mr_change(sv_mr_of(mr), flags & IBV_REREG_MR_CHANGE_PD ? pd : mr->pd, &region);
 	return sv_call_end(__func__, error) ? IBV_REREG_MR_ERR_INPUT : 0;
@@ -154,7 +154,7 @@ SV_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 	int error = sv_call_begin(__func__, mr);
 
 	if (!error && !sv_mr_of(mr)->object.users)
-		sv_ledger_check_region(sv_mr_of(mr), __func__);
+		sv_posted_wrs_check_region(sv_mr_of(mr), __func__);
 	return sv_call_end(__func__, error ? error : sv_mr_destroy(sv_mr_of(mr)));
 }
 
@@ -225,7 +225,7 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 		.send_flags = bind->send_flags,
 		.bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info },
 	};
-	int error = (sv_is_watched() ? sv_watched_post_chain : sv_post_chain)("ibv_bind_mw", sv_qp_of(qp), &wr, &bad,
+	int error = (sv_is_checked() ? sv_checked_post_chain : sv_post_chain)("ibv_bind_mw", sv_qp_of(qp), &wr, &bad,
 									      false);
 
 	if (!error)

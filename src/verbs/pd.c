@@ -1,7 +1,7 @@
 /* Protection, parent, thread and XRC domains. */
-#include "runtime/xrc.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
+#include "xrc/xrc.h"
 
 SV_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {

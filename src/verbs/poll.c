@@ -2,7 +2,7 @@
  * Polling. An extended CQ's routines are chosen when it is made, with or without the lock. Timestamps and tag
  * information are taken by the producer, and only for a CQ that asked, so the routines are the same for those.
  */
-#include "runtime/progress.h"
+#include "datapath/progress.h"
 #include "verbs/ops.h"
 
 static sv_always_inline bool has_any(const struct sv_cq *cq)

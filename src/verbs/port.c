@@ -1,5 +1,5 @@
 /* Queries of the port, its GID table and its P_Key table. */
-#include "runtime/port.h"
+#include "device/port.h"
 
 #include "verbs/call.h"
 #include "verbs/ops.h"

@@ -1,19 +1,19 @@
 /* Posting. A send goes out inside the call, as far as its link allows. */
-#include "runtime/express.h"
-#include "runtime/progress.h"
+#include "datapath/fastpath.h"
+#include "datapath/progress.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
 
 static sv_noinline int post_any(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
 				bool whole)
 {
-	struct sv_peer *peer = sv_express_peer(qp);
+	struct sv_peer *peer = sv_fastpath_peer(qp);
 	int error = sv_sq_post(qp, wr, bad, whole);
 
 	if (sv_unlikely(error))
 		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
-	sv_express_transmit(qp, peer);
-	sv_progress_settle(false);
+	sv_fastpath_transmit(qp, peer);
+	sv_progress_flush(false);
 	return error;
 }
 
@@ -22,9 +22,9 @@ static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struc
 {
 	int error;
 
-	sv_express_expect_reply();
+	sv_fastpath_expect_reply();
 	sv_lock(&sv_rt.lock);
-	error = sv_likely(sv_express_post(qp, wr)) ? 0 : post_any(verb, qp, wr, bad, whole);
+	error = sv_likely(sv_fastpath_post(qp, wr)) ? 0 : post_any(verb, qp, wr, bad, whole);
 	sv_unlock_fairly(&sv_rt.lock);
 	return error;
 }
@@ -50,9 +50,9 @@ static sv_flatten int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, stru
 	if (sv_unlikely(error))
 		sv_post_refused("ibv_post_recv", "QP", ibv->qp_num, error);
 	if (sv_unlikely(qp->state == IBV_QPS_ERR))
-		sv_progress_settle(false); /* its flush may have started a moderation timer */
+		sv_progress_flush(false); /* its flush may have started a moderation timer */
 	sv_unlock(&sv_rt.lock);
-	sv_express_expect_reply(); /* programs replace the receive just before they reply */
+	sv_fastpath_expect_reply(); /* programs replace the receive just before they reply */
 	return error;
 }
 
@@ -65,7 +65,7 @@ static sv_flatten int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 	if (sv_unlikely(error))
 		sv_post_refused("ibv_post_srq_recv", "SRQ", srq->handle, error);
 	sv_unlock(&sv_rt.lock);
-	sv_express_expect_reply();
+	sv_fastpath_expect_reply();
 	return error;
 }
 
@@ -79,7 +79,7 @@ static sv_flatten int post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, s
 	if (sv_unlikely(error))
 		sv_post_refused("ibv_post_srq_ops", "SRQ", ibv->handle, error);
 	if (srq->cq && sv_unlikely(srq->cq->withheld))
-		sv_progress_settle(false);
+		sv_progress_flush(false);
 	sv_unlock(&sv_rt.lock);
 	return error;
 }

@@ -1,17 +1,17 @@
 /* Queue pairs, apart from posting. A handle to an XRC target is a QP too, whose verbs the runtime carries out. */
 #include "base/names.h"
-#include "diag/ledger.h"
+#include "datapath/progress.h"
+#include "device/events.h"
 #include "diag/log.h"
+#include "diag/posted_wrs.h"
 #include "engine/engine.h"
-#include "runtime/events.h"
-#include "runtime/groups.h"
-#include "runtime/progress.h"
-#include "runtime/xrc.h"
+#include "mcast/groups.h"
+#include "quirks/held_back.h"
+#include "quirks/probes.h"
 #include "verbs/call.h"
-#include "verbs/held_back.h"
 #include "verbs/ops.h"
-#include "verbs/probes.h"
 #include "verbs/strict.h"
+#include "xrc/xrc.h"
 
 static int create_in_runtime(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **qp)
 {
@@ -140,7 +140,7 @@ static int modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask, bo
 		return error;
 	if ((mask & IBV_QP_STATE) && (resets || attr->qp_state == IBV_QPS_ERR)) {
 		sv_progress_catch_up();
-		sv_ledger_close(&qp->object);
+		sv_posted_wrs_close(&qp->object);
 	}
 	if ((error = qp->target ? sv_target_modify(qp, attr, mask) : sv_qp_modify(qp, attr, mask)))
 		return error;
@@ -197,7 +197,7 @@ SV_EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int att
 
 void sv_verbs_end_qp(struct sv_qp *qp)
 {
-	sv_ledger_close(&qp->object);
+	sv_posted_wrs_close(&qp->object);
 	sv_async_events_withdraw(qp->ibv.context, qp);
 	if (qp->xrcd) {
 		sv_target_close(qp);

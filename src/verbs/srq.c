@@ -1,10 +1,10 @@
 /* Shared receive queues, apart from posting. */
-#include "diag/ledger.h"
-#include "runtime/events.h"
-#include "runtime/xrc.h"
+#include "device/events.h"
+#include "diag/posted_wrs.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
 #include "verbs/strict.h"
+#include "xrc/xrc.h"
 
 static struct ibv_srq *create(const char *verb, struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
@@ -71,7 +71,7 @@ static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 
 void sv_verbs_end_srq(struct sv_srq *srq)
 {
-	sv_ledger_close(&srq->object);
+	sv_posted_wrs_close(&srq->object);
 	if (srq->xrcd)
 		sv_targets_forget_srq(srq);
 	sv_async_events_withdraw(srq->ibv.context, srq);

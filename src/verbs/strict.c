@@ -2,8 +2,8 @@
 #include "verbs/strict.h"
 
 #include "diag/findings.h"
-#include "diag/graves.h"
-#include "runtime/runtime.h"
+#include "diag/tombstones.h"
+#include "process/runtime.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,9 +14,9 @@ int sv_strict_check_use(const char *verb, struct sv_subject subject)
 		return 0;
 	const struct sv_object *object = sv_subject_object(subject);
 
-	if (!object->grave && (subject.kind >= SV_KINDS || !sv_object_is_inherited(&sv_rt.adapter, object)))
+	if (!object->tombstone && (subject.kind >= SV_KINDS || !sv_object_is_inherited(&sv_rt.adapter, object)))
 		return 0;
-	return sv_graves_report_use(verb, sv_subject_name(subject).text, object->grave);
+	return sv_tombstones_report_use(verb, sv_subject_name(subject).text, object->tombstone);
 }
 
 int sv_strict_check_uses(const char *verb, const struct sv_subject *subjects, size_t count)

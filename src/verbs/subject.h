@@ -1,7 +1,7 @@
 /* What a verb acts on or makes, whatever its type, for --trace and --strict. */
 #pragma once
 
-#include "runtime/events.h"
+#include "device/events.h"
 
 /* After the values of enum sv_kind. */
 enum {
@@ -39,5 +39,5 @@ struct sv_subject_name {
 /* "QP 65539", or "" for none. It reads only what stays in a destroyed object. */
 struct sv_subject_name sv_subject_name(struct sv_subject subject);
 
-/* The common part of an object. Contexts and channels have one for its `grave` alone. */
+/* The common part of an object. Contexts and channels have one for its `tombstone` alone. */
 struct sv_object *sv_subject_object(struct sv_subject subject);

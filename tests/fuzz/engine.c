@@ -156,7 +156,7 @@ static void forge_packet(struct end *end, struct end *peer)
 	uint32_t traits = sv_traits[pkt.opcode];
 
 	pkt.psn = sv_psn_add(traits & SV_IS_RESPONSE ? qp->req.unacked : qp->resp.psn, (uint32_t)(int8_t)take(1));
-	pkt.flags = take(1) & (SV_PKT_ACK_REQUEST | SV_PKT_SOLICITED | (sim->link.wire ? 0 : SV_PKT_FAR));
+	pkt.flags = take(1) & (SV_PKT_ACK_REQUEST | SV_PKT_SOLICITED | (sim->link.wire ? 0 : SV_PKT_BY_REF));
 	pkt.flags |= sim->link.wire ? SV_PKT_FROM_WIRE : 0;
 	pkt.path = sim->link.wire || (traits & SV_HAS_DETH) ? &end->node->from_peer : NULL;
 	pkt.mtu = sim->link.wire ? 0 : (uint8_t)take(1);
@@ -172,8 +172,8 @@ static void forge_packet(struct end *end, struct end *peer)
 
 	if (end->srq && pkt.length >= sizeof(struct sv_rendezvous_headers))
 		write_headers(peer, payload);
-	pkt.data = pkt.flags & SV_PKT_FAR ? NULL : payload;
-	if (!sim_express_input(qp, &pkt))
+	pkt.data = pkt.flags & SV_PKT_BY_REF ? NULL : payload;
+	if (!sim_fastpath_input(qp, &pkt))
 		sv_engine_input(qp, &pkt);
 	sv_qp_schedule(qp);
 	free(payload);

@@ -3,7 +3,7 @@
  * Every payload lies within the ring, the engine stores nothing outside a key, and every call returns.
  */
 #include "fuzz.h"
-#include "link/batch.h"
+#include "link/shm/batch.h"
 #include "sim/world.h"
 
 #include <sys/mman.h>
@@ -32,7 +32,7 @@ static bool deliver(const struct sv_pkt *received, unsigned slot, sv_unused uint
 	struct sv_pkt pkt = *received;
 
 	fuzz_check(slot == peer.slot && traits && pkt.psn <= SV_PSN_MASK);
-	if (pkt.flags & SV_PKT_FAR)
+	if (pkt.flags & SV_PKT_BY_REF)
 		fuzz_check(pkt.fetch && !pkt.data);
 	else if (pkt.length)
 		fuzz_check(pkt.data >= ring && pkt.data <= end && pkt.length <= (size_t)(end - pkt.data));
@@ -81,7 +81,7 @@ static void send_to_it(void)
 	for (uint32_t count = 1 + take(1) % 16; count && sv_traits[pkt.opcode]; count--)
 		sv_shm_send(&peer, &pkt, &qps[0]->route.path, 0);
 	sv_shm_flush(&shm, take(1) & 1);
-	sv_shm_hurry(&shm, take(1) & 1);
+	sv_shm_kick_stalled(&shm, take(1) & 1);
 }
 
 static void receive_all(void)

@@ -1,1 +1,1 @@
-sv_fuzz_target(ring SOURCES ring.c LIBRARIES sv_link sim_world)
+sv_fuzz_target(ring SOURCES ring.c LIBRARIES sv_link_shm sim_world)

@@ -26,7 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (sv_roce_decode(data, size, &pkt) != SV_ROCE_GOOD)
 		return 0;
 	fuzz_check(pkt.data >= data && pkt.data + pkt.length + SV_ICRC_SIZE <= data + size);
-	fuzz_check(!(pkt.flags & SV_PKT_FAR) && !(sv_traits[pkt.opcode] & SV_IS_NOTE));
+	fuzz_check(!(pkt.flags & SV_PKT_BY_REF) && !(sv_traits[pkt.opcode] & SV_IS_NOTE));
 	(void)sv_icrc_check(&(struct sv_envelope){ .path = &ipv4 }, data, size, &(struct sv_icrc_memo){ 0 });
 	round_trip(&pkt, size, &ipv4, (uint16_t)pkt.psn);
 	round_trip(&pkt, size, &ipv6, 0);

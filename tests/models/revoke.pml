@@ -1,5 +1,5 @@
 /*
- * Revoking a key while a peer copies under it, as in src/link/direct.c. Holding peers off while pages move is the same
+ * Revoking a key while a peer copies under it, as in src/link/shm/direct.c. Holding peers off while pages move is the same
  * protocol, with the count of moves in the version's place.
  *
  * Safety: once revocation has returned, the peer does not touch the memory under the old version.

@@ -1,6 +1,6 @@
 /*
- * Sleeping on a ring, as in sv_shm_flush() of src/link/shm_send.c, and fall_asleep() and sv_progress_spin_until() of
- * src/runtime/progress.c. The reading process has a progress thread, and a program that may poll, spin while it waits
+ * Sleeping on a ring, as in sv_shm_flush() of src/link/shm/send.c, and fall_asleep() and sv_progress_spin_until() of
+ * src/datapath/progress.c. The reading process has a progress thread, and a program that may poll, spin while it waits
  * for an event, or never call again.
  *
  * Claim: when nothing more can happen, every frame has been read.

@@ -34,8 +34,8 @@ void sim_link_choose_faults(struct sim *sim)
 		link->max_window = 4U << sim_below(sim, 7);
 		link->read_psns = 2U << sim_below(sim, 6);
 	} else {
-		link->far = sim_chance(sim, 50);
-		link->express = sim_chance(sim, 70);
+		link->by_ref = sim_chance(sim, 50);
+		link->fastpath = sim_chance(sim, 70);
 		link->unfetched = sometimes(sim, 20);
 		link->max_window = link->read_psns = sim_chance(sim, 50) ? 1 << 22 : 32;
 	}
@@ -59,7 +59,7 @@ static void enqueue(struct sim_node *to, struct sim_packet *packet)
 
 static struct sim_packet *pack(const struct sim *sim, const struct sv_pkt *pkt)
 {
-	size_t size = sim->link.wire ? sv_roce_size(pkt) : pkt->flags & SV_PKT_FAR ? 0 : pkt->length;
+	size_t size = sim->link.wire ? sv_roce_size(pkt) : pkt->flags & SV_PKT_BY_REF ? 0 : pkt->length;
 	struct sim_packet *packet = malloc(sizeof(*packet) + size);
 
 	sim_check(packet);
@@ -125,10 +125,10 @@ static bool fetch(const struct sv_pkt *pkt, uint32_t offset, const struct iovec 
 {
 	struct sim_node *from = pkt->link;
 	struct sv_qp *qp = sv_qp_find(&from->adapter, pkt->src_qp);
-	struct sv_key_use use = { .key = pkt->far.lkey, .iova = pkt->far.iova, .length = pkt->length };
+	struct sv_key_use use = { .key = pkt->by_ref.lkey, .iova = pkt->by_ref.iova, .length = pkt->length };
 	struct iovec piece;
 
-	if (!qp || qp->record->version != pkt->far.version || sim_chance(from->sim, from->sim->link.unfetched))
+	if (!qp || qp->record->version != pkt->by_ref.version || sim_chance(from->sim, from->sim->link.unfetched))
 		return false;
 	use.pd = qp->pd;
 	return !sv_key_resolve(&from->adapter, &use, false, &piece) &&
@@ -144,7 +144,7 @@ static struct sv_pkt unpack(struct sim_node *node, const struct sim_packet *pack
 		sim_check(sv_roce_decode(packet->bytes, packet->size, &pkt) == SV_ROCE_GOOD);
 		pkt.flags |= SV_PKT_FROM_WIRE;
 	} else {
-		pkt.data = pkt.flags & SV_PKT_FAR ? NULL : packet->bytes;
+		pkt.data = pkt.flags & SV_PKT_BY_REF ? NULL : packet->bytes;
 		pkt.fetch = fetch;
 		pkt.link = sim_peer_of(node);
 	}
@@ -163,7 +163,7 @@ void sim_link_deliver(struct sim_node *node)
 	trace(node->sim, "arrives", &packet->pkt);
 	if (qp && pkt.opcode == SV_NOTE_DROPPED) {
 		sv_engine_loss(qp, (const char *)pkt.data, pkt.length);
-	} else if (qp && !sim_express_input(qp, &pkt)) {
+	} else if (qp && !sim_fastpath_input(qp, &pkt)) {
 		sv_engine_input(qp, &pkt);
 		/* A real link answers some packets at once, and others after a batch. */
 		(sim_chance(node->sim, 50) ? sv_engine_transmit : sv_qp_schedule)(qp);

@@ -50,7 +50,7 @@ void sim_drive(struct sim *sim, bool (*act)(struct sim *sim, void *program), voi
 	sim_run_until_idle(sim);
 }
 
-static void run_seed(uint64_t seed, uint64_t *totals, uint64_t *express_packets)
+static void run_seed(uint64_t seed, uint64_t *totals, uint64_t *fastpath_packets)
 {
 	for (size_t i = 0; i < 2 * SV_COUNT(scenarios); i++) {
 		struct sim *sim = sim_create(seed, i % 2);
@@ -62,7 +62,7 @@ static void run_seed(uint64_t seed, uint64_t *totals, uint64_t *express_packets)
 		scenarios[i / 2].run(sim);
 		for (size_t t = 0; t < 2 * SV_COUNT(tallies); t++)
 			totals[t / 2] += sv_counter_read(&sim->nodes[t % 2].counters, tallies[t / 2].counter);
-		*express_packets += sim->express_packets;
+		*fastpath_packets += sim->fastpath_packets;
 		sim_destroy(sim);
 	}
 }
@@ -75,7 +75,7 @@ int main(int argc, char **argv)
 		{ "verbose", no_argument, NULL, 'v' },
 		{ 0 },
 	};
-	uint64_t first = 1, count = 1, totals[SV_COUNT(tallies)] = { 0 }, express_packets = 0;
+	uint64_t first = 1, count = 1, totals[SV_COUNT(tallies)] = { 0 }, fastpath_packets = 0;
 	int status;
 
 	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -87,9 +87,9 @@ int main(int argc, char **argv)
 			*(option == 's' ? &count : &first) = strtoull(optarg, NULL, 0);
 	}
 	for (uint64_t seed = first; seed < first + count; seed++)
-		run_seed(seed, totals, &express_packets);
-	printf("%" PRIu64 " seeds passed, %" PRIu64 " express packets", count, express_packets);
-	status = !express_packets && count >= 100;
+		run_seed(seed, totals, &fastpath_packets);
+	printf("%" PRIu64 " seeds passed, %" PRIu64 " express packets", count, fastpath_packets);
+	status = !fastpath_packets && count >= 100;
 	for (size_t t = 0; t < SV_COUNT(tallies); t++) {
 		printf(", %" PRIu64 " %s", totals[t], tallies[t].name);
 		status |= !totals[t] && count >= 100;

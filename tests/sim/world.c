@@ -35,17 +35,17 @@ static void route(struct sv_device *device, struct sv_route *to)
 	to->kind = sim_node_of(device->adapter)->sim->link.wire ? SV_ROUTE_WIRE : SV_ROUTE_LOCAL;
 }
 
-static void choose_carriage(struct sv_qp *qp)
+static void choose_link_caps(struct sv_qp *qp)
 {
 	const struct sim_link *link = &sim_node_of(qp->adapter)->sim->link;
 
-	qp->carriage = (struct sv_carriage){
+	qp->link_caps = (struct sv_link_caps){
 		.max_payload = link->wire ? 1U << qp->mtu_shift : 8192,
 		.max_window = link->max_window,
 		.read_psns = link->read_psns,
-		.far_bytes = link->far && sv_qp_is_reliable(qp) ? 4096 : 0,
+		.by_ref_bytes = link->by_ref && sv_qp_is_reliable(qp) ? 4096 : 0,
 		.lossy = link->wire,
-		.express = link->express && sv_qp_is_reliable(qp),
+		.fastpath = link->fastpath && sv_qp_is_reliable(qp),
 	};
 }
 
@@ -68,7 +68,7 @@ static void explain(struct sv_adapter *adapter, sv_unused enum sv_reason reason,
 		fprintf(stderr, "%s\n", text);
 }
 
-static const struct sv_host host = {
+static const struct sv_adapter_ops host = {
 	.now = now,
 	.wall_clock_ns = now,
 	.send = sim_link_send,
@@ -76,7 +76,7 @@ static const struct sv_host host = {
 	.revoke = revoke,
 	.cover = cover,
 	.route = route,
-	.connect = choose_carriage,
+	.connect = choose_link_caps,
 	.completion_event = completion_event,
 	.async_event = async_event,
 	.explain = explain,
@@ -91,7 +91,7 @@ static void start_node(struct sim *sim, struct sim_node *node, uint8_t slot)
 	sim_check(records != MAP_FAILED);
 	madvise(records, sizeof(*records), MADV_NOHUGEPAGE);
 	node->sim = sim;
-	node->adapter.host = &host;
+	node->adapter.ops = &host;
 	node->adapter.limits = sv_default_limits;
 	sv_adapter_start(&node->adapter, records, slot, sv_random_next(&sim->random));
 	node->device = (struct sv_device){ .adapter = &node->adapter,

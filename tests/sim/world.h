@@ -11,9 +11,9 @@
 #define SIM_CANARY 0xcd
 
 struct sim_link {
-	bool wire;    /* RoCEv2 packets that can vanish; otherwise shared memory's, which cannot */
-	bool far;     /* large payloads stay with the sender, on shared memory */
-	bool express; /* the hosts use the express path, on shared memory */
+	bool wire;     /* RoCEv2 packets that can vanish; otherwise shared memory's, which cannot */
+	bool by_ref;   /* large payloads stay with the sender, on shared memory */
+	bool fastpath; /* the hosts use the fast path, on shared memory */
 	uint8_t drop, repeat, reorder, full, unfetched; /* how often, in percent */
 	uint32_t capacity;                              /* packets on their way in one direction */
 	uint32_t max_window, read_psns;
@@ -44,7 +44,7 @@ struct sim {
 	struct sim_link link;
 	struct sim_node nodes[2];
 	struct sim_buffer *buffers;
-	uint64_t express_packets;
+	uint64_t fastpath_packets;
 };
 
 /* Prints each packet and explanation. */
@@ -133,4 +133,4 @@ bool sim_poll(struct sv_cq *cq, struct ibv_wc *wc, uint64_t *tag);
 /* Returns an errno. */
 int sim_post_send(struct sv_qp *qp, struct ibv_send_wr wr);
 /* False leaves the packet for sv_engine_input(). */
-bool sim_express_input(struct sv_qp *qp, const struct sv_pkt *pkt);
+bool sim_fastpath_input(struct sv_qp *qp, const struct sv_pkt *pkt);

@@ -1,8 +1,8 @@
 /* The UDP link on the loopback interface of a network namespace that link.sh made. */
-#include "link/udp_acks.h"
-#include "link/udp_port.h"
-#include "link/udp_rx.h"
-#include "link/udp_socket.h"
+#include "link/roce/udp_acks.h"
+#include "link/roce/udp_port.h"
+#include "link/roce/udp_rx.h"
+#include "link/roce/udp_socket.h"
 
 #include "support/unit.h"
 
@@ -262,7 +262,7 @@ static void another_fabric_is_refused_and_takes_nothing(void **state sv_unused)
 	int other = open(mkdtemp(name), O_DIRECTORY | O_CLOEXEC);
 
 	assert_int_equal(sv_udp_port_join(&stranger, other, true), EADDRINUSE);
-	assert_false(stranger.held || stranger.knocked);
+	assert_false(stranger.held || stranger.requested);
 	close(other);
 	send_a_write(&ipv4);
 }

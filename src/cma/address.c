@@ -1,0 +1,264 @@
+/* Binding an id to an IP address, and finding out how another address is reached. */
+#include "cma/cma.h"
+
+#include "core/address.h"
+#include "device/port.h"
+#include "os/netif.h"
+
+#define IPV4_AT 12
+
+int sv_cma_address_read(const struct sockaddr *socket_address, struct sv_cma_address *address)
+{
+	const union sv_sockaddr *given = (const union sv_sockaddr *)socket_address;
+
+	memset(address, 0, sizeof(*address));
+	if (!socket_address)
+		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "the address is NULL");
+	if (!sv_sockaddr_to_gid(socket_address, address->ip)) {
+		sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "sa_family is %u, and not AF_INET or AF_INET6",
+			  socket_address->sa_family);
+		return socket_address->sa_family == AF_IB ? EAFNOSUPPORT : EINVAL;
+	}
+	address->family = socket_address->sa_family;
+	address->port = ntohs(address->family == AF_INET ? given->v4.sin_port : given->v6.sin6_port);
+	if (address->family == AF_INET6)
+		address->scope = given->v6.sin6_scope_id;
+	return 0;
+}
+
+static void write_address(const struct sv_cma_address *address, union sv_sockaddr *out)
+{
+	if (address->family == AF_INET) {
+		sv_sockaddr_from_gid(out, address->ip, address->port, 0);
+	} else if (address->family == AF_INET6) {
+		/* An IPv4-mapped address keeps the family that it was given in. */
+		out->v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6,
+						 .sin6_port = htons(address->port),
+						 .sin6_scope_id = address->scope };
+		memcpy(&out->v6.sin6_addr, address->ip, sizeof(address->ip));
+	}
+}
+
+void sv_cma_addresses_publish(struct sv_cma_id *id)
+{
+	struct rdma_addr *shown = &id->endpoint.id.route.addr;
+
+	write_address(&id->source, (union sv_sockaddr *)&shown->src_storage);
+	write_address(&id->destination, (union sv_sockaddr *)&shown->dst_storage);
+}
+
+bool sv_cma_is_wildcard(const uint8_t ip[16])
+{
+	static const uint8_t zeros[16];
+	size_t first = sv_gid_is_ipv4(ip) ? IPV4_AT : 0;
+
+	return !memcmp(ip + first, zeros, sizeof(zeros) - first);
+}
+
+static bool is_loopback(const uint8_t ip[16])
+{
+	return sv_gid_is_ipv4(ip) ? ip[IPV4_AT] == IN_LOOPBACKNET : sv_gid_equal(ip, in6addr_loopback.s6_addr);
+}
+
+/* Makes it the loopback address of its family. */
+static void make_loopback(uint8_t ip[16])
+{
+	if (sv_gid_is_ipv4(ip))
+		memcpy(ip + IPV4_AT, (const uint8_t[]){ IN_LOOPBACKNET, 0, 0, 1 }, 4);
+	else
+		memcpy(ip, &in6addr_loopback, sizeof(in6addr_loopback));
+}
+
+/* The GID table answers for most addresses without a system call. */
+static bool is_local(const uint8_t ip[16])
+{
+	if (is_loopback(ip))
+		return true;
+	sv_ports_refresh();
+	return sv_gid_index(SV_CMA_DEVICE, ip) >= (SV_CMA_DEVICE->ethernet ? 0 : 1) || sv_netif_is_local(ip);
+}
+
+static bool lacks_scope(const struct sv_cma_address *address)
+{
+	if (!sv_gid_is_link_local(address->ip) || address->scope)
+		return false;
+	sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS,
+		  "%s is link-local and has no scope: set sin6_scope_id, or write ADDRESS%%IFACE",
+		  sv_cma_ip_text(address->ip).text);
+	return true;
+}
+
+/*
+ * Linux puts an id that is bound to loopback on no device, and libfabric relies on it: it binds to localhost, port 0,
+ * and if that gives a device it tells its peers to connect there. That matters only when there are other hosts.
+ */
+static bool stays_off_device(const struct sv_cma_id *id, const struct sv_cma_address *address)
+{
+	return sv_rt.wired && is_loopback(address->ip) && !address->port && id->endpoint.id.qp_type != IBV_QPT_UD &&
+	       !is_loopback(SV_CMA_DEVICE->gids[0].raw);
+}
+
+static int bind_to(struct sv_cma_id *id, const struct sv_cma_address *address, bool for_client)
+{
+	bool is_wildcard = sv_cma_is_wildcard(address->ip);
+
+	if (id->phase != SV_CMA_ID_IDLE)
+		return sv_cma_refuse_state(id, "not be bound yet");
+	if (lacks_scope(address))
+		return EINVAL;
+	if (!is_wildcard && !is_local(address->ip))
+		return sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS, "no interface of this host has the address %s",
+				 sv_cma_ip_text(address->ip).text);
+
+	int error = sv_runtime_activate();
+
+	if (error)
+		return error;
+	id->source = *address;
+	error = sv_cma_port_bind(id, for_client);
+	if (error) {
+		id->source = (struct sv_cma_address){ 0 };
+		return error;
+	}
+	id->phase = SV_CMA_ID_BOUND;
+	sv_cma_addresses_publish(id);
+	if (!is_wildcard && !stays_off_device(id, address))
+		sv_cma_path_choose(id);
+	return 0;
+}
+
+int sv_cma_bind(struct rdma_cm_id *id, const struct sockaddr *socket_address)
+{
+	struct sv_cma_address address;
+	int error = sv_cma_address_read(socket_address, &address);
+
+	return error ? error : bind_to(sv_cma_id_of(id), &address, false);
+}
+
+/* A group needs no route on this fabric, so any of the port's addresses in its family will do. */
+static void find_source_for_group(const struct sv_cma_address *group, uint8_t source[16])
+{
+	const struct sv_device *device = SV_CMA_DEVICE;
+
+	if (sv_rt.wired && !sv_netif_route(group->ip, group->scope, source) && sv_gid_index(device, source) >= 0)
+		return;
+	for (size_t i = device->ethernet ? 0 : 1; i < SV_MAX_GIDS; i++) {
+		memcpy(source, device->gids[i].raw, 16);
+		if (sv_gid_in_use(&device->gids[i]) && sv_gid_is_ipv4(source) == sv_gid_is_ipv4(group->ip))
+			return;
+	}
+	memcpy(source, group->ip, 16);
+	make_loopback(source);
+}
+
+/* Checks that another host can be reached, and from which address if `source` is a wildcard. */
+static int find_source_for_host(const struct sv_cma_address *host, uint8_t source[16])
+{
+	struct sv_gid_text name = sv_cma_ip_text(host->ip);
+	uint8_t preferred[16];
+	int error = -sv_netif_route(host->ip, host->scope, preferred);
+
+	if (error) {
+		sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS, "this host has no route to %s (%s)%s", name.text, strerror(error),
+			  sv_rt.wired ? "" : "; another host also needs softverbs run --roce");
+		return error;
+	}
+	if (!sv_rt.wired) {
+		sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS,
+			  "%s is not an address of this host, and there is no route to other hosts without "
+			  "softverbs run --roce",
+			  name.text);
+		return EHOSTUNREACH;
+	}
+	if (sv_cma_is_wildcard(source))
+		memcpy(source, preferred, sizeof(preferred));
+	if (is_loopback(source) || sv_gid_index(SV_CMA_DEVICE, source) < 0) {
+		sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS,
+			  "there is no route to %s from %s, which is not on a network interface that --roce covers",
+			  name.text, sv_cma_ip_text(source).text);
+		return ENODEV;
+	}
+	return 0;
+}
+
+/* Completes id->source, or gives the errno for RDMA_CM_EVENT_ADDR_ERROR. */
+static int find_source(struct sv_cma_id *id)
+{
+	const struct sv_cma_address *destination = &id->destination;
+	struct sv_cma_address source = id->source;
+	bool is_group = sv_gid_is_group(destination->ip);
+
+	if (lacks_scope(destination))
+		return EINVAL;
+	id->peer_is_here = !is_group && is_local(destination->ip);
+	if (!is_group && !id->peer_is_here) {
+		int error = find_source_for_host(destination, source.ip);
+
+		if (error)
+			return error;
+	} else if (sv_cma_is_wildcard(source.ip) && is_group) {
+		find_source_for_group(destination, source.ip);
+	} else if (sv_cma_is_wildcard(source.ip)) {
+		memcpy(source.ip, destination->ip, sizeof(source.ip));
+		if (is_loopback(source.ip))
+			make_loopback(source.ip);
+	}
+	if (!source.scope && sv_gid_is_link_local(source.ip))
+		source.scope = destination->scope;
+	id->source = source;
+	return 0;
+}
+
+static int bind_for_destination(struct sv_cma_id *id, const struct sockaddr *given,
+				const struct sv_cma_address *destination)
+{
+	struct sv_cma_address source = { .family = destination->family };
+	int error = 0;
+
+	if (id->phase != SV_CMA_ID_IDLE && id->phase != SV_CMA_ID_BOUND)
+		return sv_cma_refuse_state(id, "be new, or only bound");
+	if (id->phase == SV_CMA_ID_BOUND)
+		source = id->source;
+	else if (given && given->sa_family)
+		error = sv_cma_address_read(given, &source);
+	else if (sv_gid_is_ipv4(destination->ip))
+		memcpy(source.ip, destination->ip, IPV4_AT);
+	if (error)
+		return error;
+	if (source.family != destination->family)
+		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT,
+				 "the source %s and the destination %s differ in sa_family",
+				 sv_cma_address_text(&source).text, sv_cma_address_text(destination).text);
+	return id->phase == SV_CMA_ID_IDLE ? bind_to(id, &source, true) : 0;
+}
+
+int sv_cma_resolve_addr(struct rdma_cm_id *public, const struct sockaddr *source, const struct sockaddr *given)
+{
+	struct sv_cma_id *id = sv_cma_id_of(public);
+	struct sv_cma_address destination;
+	int error = sv_cma_address_read(given, &destination);
+
+	if (!error)
+		error = sv_cma_events_reserve(id, 1);
+	if (!error)
+		error = bind_for_destination(id, source, &destination);
+	if (error)
+		return error;
+	if (sv_cma_is_wildcard(destination.ip))
+		make_loopback(destination.ip);
+	else if (!destination.scope && sv_gid_is_link_local(destination.ip))
+		destination.scope = id->source.scope;
+	id->destination = destination;
+	error = find_source(id);
+	if (error) {
+		sv_cma_explain_event(id, "RDMA_CM_EVENT_ADDR_ERROR", -error);
+	} else {
+		id->phase = SV_CMA_ID_ADDRESS_RESOLVED;
+		sv_cma_port_make_client(id);
+		sv_cma_path_choose(id);
+	}
+	sv_cma_addresses_publish(id);
+	sv_cma_event_post(id,
+			  sv_cma_event_new(id, error ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED, -error));
+	return 0;
+}

@@ -1,0 +1,23 @@
+/* The runtime as the adapter's host. */
+#pragma once
+
+#include "core/qp.h"
+
+struct sv_peer;
+
+extern const struct sv_adapter_ops sv_adapter_ops;
+
+/* The host's `send` and `dropped`, in routing.c. */
+int sv_datapath_send(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt);
+void sv_datapath_dropped(struct sv_qp *qp, const struct sv_pkt *pkt);
+
+/* The host's `direct`, in shortcut.c. */
+enum sv_direct sv_direct_offer(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
+/*
+ * For a peer that has mappings. The first starts to take the line that a WRITE is for. The second does the next
+ * request, a WRITE or a READ, if the last full check allowed it already; false leaves it for sv_direct_offer().
+ */
+void sv_direct_prefetch(const struct sv_peer *peer, uint64_t iova);
+bool sv_direct_map_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool write);
+/* Whether the next request, a small WRITE, is sure to be declined by sv_direct_offer(). It is then counted so. */
+bool sv_direct_joins_stream(struct sv_qp *qp, const struct sv_peer *peer);

@@ -1,0 +1,157 @@
+/* The devices' identities, and GID tables that follow the host's interfaces. */
+#include "device/port.h"
+
+#include "core/qp.h"
+#include "device/events.h"
+#include "os/netif.h"
+#include "os/system.h"
+
+#include <endian.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define REFRESH (50 * SV_MS)
+
+enum {
+	MOST_HEADER_BYTES = 40 + 8 + 12 + 4 + 16 + 4 + 4, /* IPv6, UDP, BTH, XRCETH, RETH, ImmDt and ICRC */
+	WIDTH_4X = 2,
+	SPEED_EDR = 32,
+	PHYSICAL_DISABLED = 3,
+	PHYSICAL_LINK_UP = 5,
+	SUBNET_TIMEOUT = 18,
+	LID_BLOCKS = (SV_FIRST_MULTICAST_LID - 1) / SV_MAX_DEVICES,
+};
+
+static sv_time refreshed_at;
+
+static bool is_listed(const struct sv_gid *gid, const struct sv_netif_addr *addresses, int count)
+{
+	for (int i = 0; i < count; i++)
+		if (sv_gid_equal(gid->raw, addresses[i].gid))
+			return true;
+	return false;
+}
+
+static bool follow(struct sv_device *device, const struct sv_netif_addr *addresses, int count)
+{
+	int first = device->ethernet ? 0 : 1, next = first;
+	uint32_t mtu = sv_rt.adapter.limits.max_mtu;
+	bool changed = false;
+
+	for (int i = first; i < SV_MAX_GIDS; i++) {
+		if (sv_gid_in_use(&device->gids[i]) && !is_listed(&device->gids[i], addresses, count)) {
+			device->gids[i] = (struct sv_gid){ 0 };
+			changed = true;
+		}
+	}
+	for (int i = 0; i < count; i++) {
+		while (sv_rt.settings.roce && mtu > 256 && mtu + MOST_HEADER_BYTES > addresses[i].mtu)
+			mtu /= 2;
+		while (next < SV_MAX_GIDS && sv_gid_in_use(&device->gids[next]))
+			next++;
+		if (next < SV_MAX_GIDS && sv_gid_index(device, addresses[i].gid) < 0) {
+			memcpy(device->gids[next].raw, addresses[i].gid, 16);
+			device->gids[next].ifindex = addresses[i].ifindex;
+			changed = true;
+		}
+	}
+	device->active_mtu = sv_mtu_of(mtu);
+	return changed;
+}
+
+/* Returns 0 or a negative errno. */
+static int follow_interfaces(bool announce)
+{
+	struct sv_netif_addr addresses[SV_MAX_GIDS];
+	int count = sv_netif_list(sv_settings_interfaces(&sv_rt.settings), addresses, SV_MAX_GIDS);
+
+	refreshed_at = sv_now();
+	if (count < 0 && announce && count != -ENODEV && count != -ENETDOWN)
+		return count;
+	for (unsigned i = 0; i < sv_rt.settings.devices; i++)
+		if (follow(&sv_rt.devices[i], addresses, count) && announce && sv_rt.devices[i].ethernet)
+			sv_port_event(&sv_rt.devices[i], IBV_EVENT_GID_CHANGE);
+	return count < 0 ? count : 0;
+}
+
+void sv_ports_refresh(void)
+{
+	if (sv_now() - refreshed_at > REFRESH)
+		follow_interfaces(true);
+}
+
+/* Every process on a fabric derives the same. Another fabric has other numbers, so a foreign address is known as such.
+ */
+static void name_device(struct sv_device *device, unsigned index, uint64_t identity)
+{
+	struct ibv_device *ibv = &device->ibv;
+	uint64_t guid = (uint64_t)sv_default_limits.vendor_id << 40 | (identity >> 32) << 8 | (index + 1);
+	union ibv_gid gid = { .global = { htobe64(UINT64_C(0xfe80) << 48), htobe64(guid) } };
+
+	ibv->node_type = IBV_NODE_CA;
+	ibv->transport_type = IBV_TRANSPORT_IB;
+	snprintf(ibv->name, sizeof(ibv->name), "softverbs%u", index);
+	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", index);
+	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u", index);
+	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/softverbs%u", index);
+	device->adapter = &sv_rt.adapter;
+	device->index = (uint8_t)index;
+	device->guid = guid;
+	device->down = false;
+	device->ethernet = sv_rt.settings.roce || sv_rt.adapter.limits.ethernet;
+	device->lid = device->ethernet ? 0 : (uint16_t)((uint32_t)identity % LID_BLOCKS * SV_MAX_DEVICES + index + 1);
+	memset(device->gids, 0, sizeof(device->gids));
+	if (!device->ethernet)
+		memcpy(device->gids[0].raw, gid.raw, 16);
+}
+
+int sv_ports_create(void)
+{
+	int error;
+
+	for (unsigned i = 0; i < sv_rt.settings.devices; i++)
+		name_device(&sv_rt.devices[i], i, atomic_load(&sv_rt.fabric.page->identity));
+	error = -follow_interfaces(false);
+	if (!error || !sv_rt.settings.roce)
+		return 0;
+	sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "--roce cannot use %s: %s",
+		  strcmp(sv_rt.settings.roce, "1") != 0 ? sv_rt.settings.roce : "the interfaces", strerror(error));
+	return error;
+}
+
+void sv_port_set_down(struct sv_device *device, bool down)
+{
+	if (device->down == down)
+		return;
+	device->down = down;
+	sv_port_event(device, down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+}
+
+void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr)
+{
+	memset(attr, 0, sizeof(*attr));
+	attr->state = device->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
+	attr->phys_state = device->down ? PHYSICAL_DISABLED : PHYSICAL_LINK_UP;
+	attr->max_mtu = sv_mtu_of(sv_rt.adapter.limits.max_mtu);
+	attr->active_mtu = device->active_mtu;
+	attr->gid_tbl_len = SV_MAX_GIDS;
+	attr->port_cap_flags = IBV_PORT_CM_SUP | (device->ethernet ? IBV_PORT_IP_BASED_GIDS : 0);
+	attr->max_msg_sz = sv_rt.adapter.limits.max_msg_sz;
+	attr->qkey_viol_cntr = (uint32_t)sv_counter_read(device->counters, SV_COUNT_DROP_QKEY);
+	attr->pkey_tbl_len = 1;
+	attr->lid = attr->sm_lid = device->lid;
+	attr->max_vl_num = 1;
+	attr->subnet_timeout = device->ethernet ? 0 : SUBNET_TIMEOUT;
+	attr->active_width = WIDTH_4X;
+	attr->active_speed = SPEED_EDR;
+	attr->link_layer = device->ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
+	attr->flags = device->ethernet ? IBV_QPF_GRH_REQUIRED : 0;
+}
+
+void sv_firmware_version(char *text, size_t size)
+{
+	char *rest;
+	unsigned long major = strtoul(SOFTVERBS_VERSION, &rest, 10), minor = strtoul(rest + 1, &rest, 10);
+
+	snprintf(text, size, "%lu.%lu.%03lu", major, minor, strtoul(rest + 1, NULL, 10));
+}

@@ -1,0 +1,48 @@
+/* The most recently destroyed objects. They are freed oldest first, so a context outlasts the objects that were in it.
+ */
+#include "diag/tombstones.h"
+
+#include "diag/findings.h"
+
+#include <stdlib.h>
+
+enum {
+	MOST_TOMBSTONES = 16384
+};
+
+static STAILQ_HEAD(, sv_tombstone) tombstones = STAILQ_HEAD_INITIALIZER(tombstones);
+static unsigned count;
+
+void sv_tombstones_add(struct sv_object *object, void *structure)
+{
+	struct sv_tombstone *tombstone =
+		count < MOST_TOMBSTONES ? malloc(sizeof(*tombstone)) : STAILQ_FIRST(&tombstones);
+
+	if (!tombstone) {
+		free(structure);
+		return;
+	}
+	if (count < MOST_TOMBSTONES) {
+		count++;
+	} else {
+		STAILQ_REMOVE_HEAD(&tombstones, link);
+		free(tombstone->structure);
+	}
+	tombstone->structure = structure;
+	sv_backtrace_take(&tombstone->destroyed);
+	STAILQ_INSERT_TAIL(&tombstones, tombstone, link);
+	object->tombstone = tombstone;
+}
+
+int sv_tombstones_report_use(const char *call, const char *name, const struct sv_tombstone *tombstone)
+{
+	if (!tombstone) {
+		sv_finding_report(SV_FINDING_INHERITED, call, NULL,
+				  "%s uses %s in a forked child\non hardware it is still the parent's", call, name);
+		return 0;
+	}
+	sv_finding_report(SV_FINDING_DESTROYED, call,
+			  &(struct sv_earlier_call){ "the call that destroyed it", &tombstone->destroyed },
+			  "%s uses %s after it was destroyed", call, name);
+	return errno = EINVAL;
+}

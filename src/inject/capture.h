@@ -1,0 +1,12 @@
+/* This process's part in --pcap. Without it, these do nothing. */
+#pragma once
+
+#include "process/runtime.h"
+
+/* `identity` gets 30 bits that name the file, never 0. Returns an errno, with the facts in adapter.why. */
+int sv_capture_open(uint32_t *identity);
+void sv_capture_close(void);
+
+/* `slot` is the process at the other end, if it is on this fabric. */
+void sv_capture_departure(const struct sv_pkt *pkt, const struct sv_route *route, unsigned slot);
+void sv_capture_arrival(const struct sv_pkt *pkt, unsigned slot);

@@ -1,0 +1,93 @@
+/* Multicast from other hosts: a socket for each group on each interface, read by the progress thread. */
+#include "link/roce/wire_state.h"
+
+#include "core/address.h"
+#include "link/roce/udp_socket.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+struct sv_wire_group {
+	LIST_ENTRY(sv_wire_group) link;
+	struct sv_watch watch;
+	uint8_t gid[16];
+};
+
+static void group_ready(struct sv_watch *watch)
+{
+	sv_wire_drain(watch->fd);
+}
+
+static int join_on(const uint8_t gid[16], unsigned ifindex)
+{
+	struct sv_wire_group *group = calloc(1, sizeof(*group));
+	int error;
+
+	if (!group)
+		return ENOMEM;
+	memcpy(group->gid, gid, sizeof(group->gid));
+	group->watch = (struct sv_watch){ sv_udp_open_group(gid, ifindex), group_ready };
+	error = group->watch.fd < 0 ? -group->watch.fd : sv_poller_add(&sv_rt.poller, &group->watch);
+	if (!error) {
+		LIST_INSERT_HEAD(&sv_wire->groups, group, link);
+		return 0;
+	}
+	if (group->watch.fd >= 0)
+		close(group->watch.fd);
+	free(group);
+	return error;
+}
+
+/* Whether an entry of the GID table is its interface's first in that family. */
+static bool stands_for_interface(const struct sv_gid *gids, size_t index, bool ipv4)
+{
+	for (size_t i = 0; i <= index; i++)
+		if (sv_gid_in_use(&gids[i]) && gids[i].ifindex == gids[index].ifindex &&
+		    sv_gid_is_ipv4(gids[i].raw) == ipv4)
+			return i == index;
+	return false;
+}
+
+int sv_wire_join(const uint8_t gid[16])
+{
+	const struct sv_gid *gids = sv_rt.devices[0].gids;
+
+	for (size_t i = 0; i < SV_MAX_GIDS; i++) {
+		int error =
+			stands_for_interface(gids, i, sv_gid_is_ipv4_group(gid)) ? join_on(gid, gids[i].ifindex) : 0;
+
+		/* An interface may have gone, or a group's scope may be none that IP knows. It still works locally. */
+		if (error && error != ENODEV && error != EINVAL && error != EADDRNOTAVAIL) {
+			sv_wire_leave(gid);
+			sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "cannot join the multicast group %s on %s: %s",
+				  sv_gid_text(gid).text, sv_gid_text(gids[i].raw).text, strerror(error));
+			return error;
+		}
+	}
+	return 0;
+}
+
+/* NULL stands for every group. */
+static void close_sockets(const uint8_t *gid, bool forked)
+{
+	for (struct sv_wire_group *group = LIST_FIRST(&sv_wire->groups), *next; group; group = next) {
+		next = LIST_NEXT(group, link);
+		if (gid && !sv_gid_equal(group->gid, gid))
+			continue;
+		if (!forked)
+			sv_poller_remove(&sv_rt.poller, &group->watch);
+		close(group->watch.fd);
+		LIST_REMOVE(group, link);
+		free(group);
+	}
+}
+
+void sv_wire_leave(const uint8_t gid[16])
+{
+	close_sockets(gid, false);
+}
+
+void sv_wire_groups_close(bool forked)
+{
+	close_sockets(NULL, forked);
+}

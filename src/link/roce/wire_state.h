@@ -1,0 +1,41 @@
+/* What the files behind link/roce/wire.h share. */
+#pragma once
+
+#include "link/roce/udp_acks.h"
+#include "link/roce/udp_port.h"
+#include "link/roce/udp_rx.h"
+#include "link/roce/wire.h"
+
+/* A descriptor that every member watches: the descriptor server, or a socket that this process's slot does not steer
+ * to. */
+struct sv_wire_spare {
+	struct sv_watch watch;
+	bool watched;
+};
+
+struct sv_wire {
+	int fd; /* our own socket of the set */
+	uint32_t window_bytes;
+	unsigned sent; /* packets, since the last sv_wire_receive() began */
+	struct sv_udp_acks acks;
+	struct sv_udp_port port;
+	struct sv_wire_spare fd_server;
+	struct sv_wire_spare spares[SV_UDP_SOCKETS];
+	struct sv_timer look_again;
+	LIST_HEAD(, sv_wire_group) groups;
+	struct sv_udp_tx tx;
+	struct sv_udp_rx rx;
+};
+
+/* Mapped while the link is open. */
+extern struct sv_wire *sv_wire __attribute__((visibility("hidden")));
+
+/* For the progress thread: reads a socket a few times, or until it is empty. */
+void sv_wire_drain(int fd);
+
+/* wire_port.c. Joining returns an errno, with the facts in adapter.why. */
+int sv_wire_port_join(void);
+void sv_wire_port_leave(void);
+
+/* wire_groups.c. A forked child must not touch the poller, which it shares with its parent. */
+void sv_wire_groups_close(bool forked);

@@ -1,0 +1,82 @@
+/* One link to another process, or to this one. Shared by the files of the shared-memory link. */
+#pragma once
+
+#include "link/shm/ring.h"
+#include "link/shm/shm.h"
+
+/* What a process writes on the socket after its greeting. */
+enum sv_bell {
+	SV_BELL_LOOK = 'l',
+	SV_BELL_DROPPED = 'd'
+};
+
+/* More frames than this, written with none read in between, are a stream. */
+#define SV_STREAM_FRAMES 8
+
+struct sv_peer {
+	struct sv_side *mine, *theirs;  /* the same, on the link to this process; NULL until it has greeted */
+	const struct sv_public *public; /* NULL until it has greeted */
+	struct sv_shm *shm;
+	struct sv_rx_cursor *cursor;
+	uint32_t written, room_until; /* positions in my ring */
+	uint32_t read;                /* in theirs */
+	uint32_t rung_sleep;          /* the sleep that the doorbell was last rung for */
+	uint64_t ack;                 /* kept back, in the form of a frame's field; or 0 */
+	uint32_t payload_until;       /* from here on every cell of my ring starts with an old stamp */
+	uint32_t expected;            /* cells that their stream is likely to have filled by the next batch */
+	uint32_t batch_bytes;         /* of payload in the batch in hand, short frames aside */
+	bool ack_is_urgent;           /* it answers much, whose sender may be waiting with a full queue */
+	uint32_t burst;               /* frames written since one was read */
+	uint16_t ack_serial;
+	uint8_t slot;
+	bool streaming;
+	bool touched, owing, self, can_copy;
+	uint32_t hazard_count;             /* odd while the hazard is up */
+	struct sv_peer_mappings *mappings; /* of its pages, if it runs under --map-memory; otherwise NULL */
+	struct sv_peer *next_touched, *next_owing;
+
+	uint64_t last_kept_ack;
+	uint32_t kick_at; /* how far they had read when last seen to be behind */
+	uint8_t kick_step;
+	uint32_t full_at;
+	sv_time full_since, held_since;
+	pid_t pid; /* 0 if it cannot be seen from here */
+	struct sv_pair *pair;
+	struct sv_watch watch;
+	LIST_ENTRY(sv_peer) link;
+};
+
+static sv_always_inline bool sv_rx_cursor_has_frame(const struct sv_rx_cursor *cursor)
+{
+	return atomic_load_explicit(cursor->cell, memory_order_acquire) == cursor->stamp;
+}
+
+static inline struct sv_peer *sv_shm_peer(struct sv_shm *shm, unsigned slot)
+{
+	return sv_likely(shm->by_slot[slot] != NULL) ? shm->by_slot[slot] : sv_shm_connect(shm, slot);
+}
+
+/* Odd while it sleeps: see `sleep` in link/public.h. */
+static sv_always_inline uint32_t sv_peer_sleep(const struct sv_peer *peer)
+{
+	/* One that has not greeted yet looks at the ring when it does, and is rung until then in case it just has. */
+	return sv_likely(peer->public != NULL) ? atomic_load_explicit(&peer->public->sleep, memory_order_relaxed)
+					       : (peer->rung_sleep | 1) + 2;
+}
+
+/* Whether it may be polling, and would then be best served by an ACK that waits for a reply. */
+static sv_always_inline bool sv_peer_can_wait(const struct sv_peer *peer)
+{
+	return !peer->self && !(sv_peer_sleep(peer) & 1);
+}
+
+/* Starts reading a peer whose sides are set. */
+void sv_peer_watch_ring(struct sv_peer *peer);
+/* Gives a batch of its frames to the user's `deliver`. Returns their number. */
+unsigned sv_peer_receive(struct sv_peer *peer);
+/* Delivers all that a peer has left, for the last time. */
+void sv_peer_receive_rest(struct sv_peer *peer);
+/* Stops listening to a peer that broke the rules. It then counts as dead. */
+void sv_peer_cut_off(struct sv_peer *peer);
+/* Wakes it if it is asleep. */
+void sv_peer_wake(struct sv_peer *peer);

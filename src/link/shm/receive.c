@@ -1,0 +1,133 @@
+/* Receiving: delivering frames of every kind, and the ACKs that peers keep back. */
+#include "link/shm/batch.h"
+#include "link/shm/by_ref.h"
+
+#include <sys/socket.h>
+
+#define MOST_HELD (200 * SV_MS)
+#define MOST_HELD_ON_RC (300 * SV_US) /* an RNR NAK loses nothing, and its usual pause is twice this */
+
+void sv_peer_watch_ring(struct sv_peer *peer)
+{
+	peer->room_until = SV_RING_CELLS;
+	peer->cursor = &peer->shm->cursors[peer->shm->count++];
+	peer->cursor->peer = peer;
+	sv_peer_look_ahead(peer);
+}
+
+sv_cold void sv_peer_cut_off(struct sv_peer *peer)
+{
+	static const _Atomic uint32_t nothing;
+
+	peer->cursor->cell = &nothing;
+	peer->cursor->stamp = 1;
+	shutdown(peer->watch.fd, SHUT_RDWR);
+}
+
+sv_noinline void sv_peer_deliver_ack(struct sv_peer *peer, uint64_t ack)
+{
+	struct sv_pkt pkt;
+
+	sv_frame_read_ack(ack, &pkt);
+	peer->shm->user.deliver(&pkt, peer->slot, SV_ANY_DEVICE, false);
+}
+
+static uint32_t deliver_packet(struct sv_peer *peer, const struct sv_frame *frame, bool may_wait)
+{
+	struct sv_path path;
+	struct sv_pkt pkt;
+	uint32_t cells = sv_peer_decode(peer, frame, sv_frame_opcode(frame), sv_frame_flags(frame), &pkt, &path);
+
+	if (sv_unlikely(!cells)) {
+		sv_peer_cut_off(peer);
+		return 0;
+	}
+	pkt.fetch = sv_by_ref_fetch;
+	pkt.link = peer;
+	return peer->shm->user.deliver(&pkt, peer->slot, sv_frame_device(frame), may_wait) ? cells : 0;
+}
+
+/* A frame may be held for a bounded time. After that nothing of its kind is, until the ring has been empty. */
+static bool may_hold(const struct sv_peer *peer, const struct sv_frame *frame)
+{
+	bool rc = (sv_frame_opcode(frame) & SV_TRANSPORT_MASK) == SV_RC;
+
+	return !peer->held_since || sv_now() - peer->held_since < (rc ? MOST_HELD_ON_RC : MOST_HELD);
+}
+
+sv_noinline sv_flatten uint32_t sv_peer_deliver(struct sv_peer *peer)
+{
+	struct sv_frame frame;
+	uint32_t cells;
+	bool may_wait;
+
+	sv_peer_peek(peer, &frame);
+	if (sv_frame_opcode(&frame) == SV_FRAME_ACK)
+		return 1;
+	if (sv_frame_opcode(&frame) == SV_FRAME_SKIP)
+		return SV_RING_CELLS - peer->read % SV_RING_CELLS;
+	may_wait = may_hold(peer, &frame);
+	cells = deliver_packet(peer, &frame, may_wait);
+	if (may_wait)
+		peer->held_since = cells ? 0 : peer->held_since ? peer->held_since : sv_now();
+	peer->batch_bytes += (uint32_t)sv_min(frame.length, SV_BATCH_BYTES);
+	return cells;
+}
+
+static sv_always_inline uint32_t take_frame(struct sv_peer *peer, const struct sv_frame *frame)
+{
+	if (frame->ack)
+		sv_peer_deliver_ack(peer, frame->ack);
+	return sv_peer_deliver(peer);
+}
+
+unsigned sv_peer_receive(struct sv_peer *peer)
+{
+	return sv_peer_read_batch(peer, take_frame);
+}
+
+sv_noinline void sv_shm_let_writer_ahead(struct sv_shm *shm)
+{
+	while (sv_now() < shm->rx_backoff_until)
+		sv_cpu_relax();
+	shm->rx_backoff_until = 0;
+}
+
+/* The ACK must not overtake the responses before it, so it is read first, and taken only if the ring is then empty. */
+static unsigned take_kept_ack(struct sv_peer *peer)
+{
+	uint64_t ack = atomic_load_explicit(&peer->theirs->kept_ack, memory_order_acquire);
+
+	if (!ack || ack == peer->last_kept_ack || sv_rx_cursor_has_frame(peer->cursor))
+		return 0;
+	peer->last_kept_ack = ack;
+	sv_peer_deliver_ack(peer, ack);
+	return 1;
+}
+
+sv_noinline unsigned sv_shm_receive_all(struct sv_shm *shm)
+{
+	unsigned frames = sv_shm_read(shm, shm->user.receive);
+
+	for (unsigned i = 0; i < shm->count && !shm->receiving; i++)
+		frames += take_kept_ack(shm->cursors[i].peer);
+	return frames;
+}
+
+void sv_peer_receive_rest(struct sv_peer *peer)
+{
+	/* Bounded, since one that only closed its socket could go on writing. */
+	for (unsigned batch = 0; batch < SV_RING_CELLS && sv_rx_cursor_has_frame(peer->cursor); batch++) {
+		peer->held_since = 1;
+		sv_peer_receive(peer);
+	}
+	take_kept_ack(peer);
+}
+
+bool sv_shm_has_input(const struct sv_shm *shm)
+{
+	for (unsigned i = 0; i < shm->count; i++)
+		if (sv_rx_cursor_has_frame(&shm->cursors[i]))
+			return true;
+	return false;
+}

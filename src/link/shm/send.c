@@ -1,0 +1,206 @@
+/* Sending: finding room in a ring, letting kept ACKs go, and ringing doorbells. */
+#include "link/shm/frame_write.h"
+#include "os/system.h"
+
+#define STUCK (200 * SV_MS)
+
+enum {
+	SELF_ROUNDS = 16
+};
+
+static sv_noinline void ring(struct sv_peer *peer)
+{
+	if (peer->self)
+		peer->shm->user.wake();
+	else
+		sv_send_byte(peer->watch.fd, SV_BELL_LOOK);
+}
+
+sv_noinline void sv_peer_wake(struct sv_peer *peer)
+{
+	uint32_t sleep = sv_peer_sleep(peer);
+
+	if (sv_unlikely(sleep & 1) && sleep != peer->rung_sleep) {
+		peer->rung_sleep = peer->public ? sleep : 0;
+		ring(peer);
+	}
+}
+
+/* A reader that claims to have read what was never written has only itself to blame for what it reads next. */
+static uint32_t consumed_by(const struct sv_peer *peer)
+{
+	/* Pairs with the release in sv_peer_give_back(): it has finished with those cells. */
+	return atomic_load_explicit(&peer->theirs->consumed, memory_order_acquire);
+}
+
+sv_noinline bool sv_peer_make_room(struct sv_peer *peer, uint32_t cells)
+{
+	uint32_t to_end = SV_RING_CELLS - peer->written % SV_RING_CELLS, skipped = cells > to_end ? to_end : 0;
+	struct sv_cell *cell = sv_ring_cell(peer->mine, peer->written);
+
+	if (peer->room_until - peer->written <= skipped + cells) {
+		uint32_t unread = peer->written - consumed_by(peer);
+		bool full = unread >= SV_RING_CELLS || SV_RING_CELLS - unread <= skipped + cells;
+
+		if (full != atomic_load_explicit(&peer->mine->wants_room, memory_order_relaxed))
+			atomic_store_explicit(&peer->mine->wants_room, full, memory_order_relaxed);
+		if (full)
+			return false;
+		peer->room_until = peer->written - unread + SV_RING_CELLS;
+	}
+	if (skipped) {
+		struct sv_frame skip = { .opcode_dest_qp = (uint32_t)SV_FRAME_SKIP << 24 };
+
+		memcpy(cell->rest, &skip.length, sizeof(skip) - sizeof(skip.stamp));
+		sv_ring_publish(peer->mine, peer->written, skipped, true);
+		peer->written += skipped;
+		peer->payload_until = peer->written + 2 * SV_RING_CELLS;
+	}
+	return true;
+}
+
+sv_noinline bool sv_peer_send_kept_ack(struct sv_peer *peer)
+{
+	struct sv_frame *frame = sv_peer_reserve(peer, 1);
+
+	if (!frame)
+		return false;
+	frame->length = frame->flags_psn = 0;
+	frame->opcode_dest_qp = (uint32_t)SV_FRAME_ACK << 24;
+	sv_peer_publish(peer, frame, 1);
+	sv_peer_touch(peer);
+	return true;
+}
+
+enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const struct sv_path *path, uint8_t device)
+{
+	unsigned flags = pkt->flags;
+	void *payload;
+
+	if (sv_pkt_is_plain_ack(pkt) && !(flags & SV_PKT_FROM_WIRE)) {
+		peer->shm->acks_to_weigh = true;
+		return sv_peer_keep_ack(peer, pkt) ? SV_SENT : SV_SEND_FULL;
+	}
+	if ((flags & SV_PKT_BY_REF) && (!atomic_load_explicit(&peer->theirs->can_copy, memory_order_relaxed) ||
+					!atomic_load_explicit(&peer->mine->invites, memory_order_relaxed)))
+		return SV_SEND_MUST_COPY;
+	if (path && (path->global || pkt->dest_qp == SV_GSI_QP || (flags & SV_PKT_FROM_WIRE)))
+		flags |= SV_FRAME_HAS_PATH;
+
+	struct sv_frame_size size = sv_frame_size(sv_traits[pkt->opcode], flags, pkt->length);
+
+	payload = sv_peer_begin_frame(peer, size);
+	if (sv_unlikely(!payload))
+		return SV_SEND_FULL;
+	if (!(flags & SV_PKT_BY_REF) && sv_unlikely(!sv_pkt_gather(pkt, payload)))
+		return SV_SEND_FAULT;
+	sv_peer_end_frame(peer, size, pkt, flags, path, device);
+	sv_peer_touch(peer);
+	return SV_SENT;
+}
+
+bool sv_shm_has_room(struct sv_peer *peer, uint32_t length)
+{
+	return sv_peer_reserve(peer, sv_frame_size(UINT32_MAX, SV_FRAME_HAS_PATH, length).cells) != NULL;
+}
+
+bool sv_shm_is_caught_up(const struct sv_peer *peer)
+{
+	return consumed_by(peer) == peer->written;
+}
+
+void sv_shm_report_drops(struct sv_peer *peer)
+{
+	if (peer->self)
+		peer->shm->user.dropped(peer->slot);
+	else
+		sv_send_byte(peer->watch.fd, SV_BELL_DROPPED);
+}
+
+bool sv_shm_is_stuck(struct sv_peer *peer)
+{
+	uint32_t consumed = consumed_by(peer);
+	sv_time now = sv_now();
+
+	if (!peer->full_since || consumed != peer->full_at) {
+		peer->full_since = now;
+		peer->full_at = consumed;
+	}
+	return now - peer->full_since > STUCK;
+}
+
+static sv_noinline void send_due_acks(struct sv_shm *shm, bool idle)
+{
+	shm->acks_to_weigh = false;
+	for (struct sv_peer **link = &shm->owing, *peer; (peer = *link);) {
+		if (peer->ack && (idle || peer->ack_is_urgent || !sv_peer_can_wait(peer)) &&
+		    !sv_peer_send_kept_ack(peer))
+			shm->acks_to_weigh = true;
+		peer->owing = peer->ack != 0;
+		if (peer->owing)
+			link = &peer->next_owing;
+		else
+			*link = peer->next_owing;
+	}
+}
+
+/* What a process sends to itself it receives at once, which spares the thread. */
+static sv_noinline void serve_self(struct sv_peer *self)
+{
+	for (unsigned round = 0; round < SELF_ROUNDS && !self->shm->receiving && self->shm->user.receive(self); round++)
+		if (self->ack)
+			sv_peer_send_kept_ack(self);
+	if (sv_rx_cursor_has_frame(self->cursor))
+		sv_peer_wake(self);
+}
+
+sv_noinline void sv_shm_flush(struct sv_shm *shm, bool idle)
+{
+	struct sv_peer *peer;
+
+	if (idle || shm->acks_to_weigh)
+		send_due_acks(shm, idle);
+	if (!shm->touched)
+		return;
+	peer = shm->by_slot[shm->fabric->slot];
+	if (sv_unlikely(peer && peer->touched))
+		serve_self(peer);
+	/* As in sv_peer_announce(), with one fence for all. */
+	sv_full_fence();
+	for (peer = shm->touched; peer; peer = peer->next_touched) {
+		peer->touched = false;
+		if (sv_likely(!peer->self))
+			sv_peer_wake(peer);
+	}
+	shm->touched = NULL;
+}
+
+void sv_shm_kick_stalled(struct sv_shm *shm, bool now)
+{
+	enum {
+		CAUGHT_UP,
+		BEHIND,
+		RUNG
+	};
+
+	for (unsigned i = 0; i < shm->count; i++) {
+		struct sv_peer *peer = shm->cursors[i].peer;
+		bool late = now;
+		uint32_t consumed;
+
+		if (peer->self || (peer->kick_step == CAUGHT_UP && peer->kick_at == peer->written))
+			continue;
+		consumed = consumed_by(peer);
+		if (consumed == peer->written || atomic_load_explicit(&peer->theirs->fetching, memory_order_relaxed))
+			peer->kick_step = CAUGHT_UP;
+		else if (consumed != peer->kick_at || peer->kick_step == CAUGHT_UP)
+			peer->kick_step = BEHIND;
+		else if (peer->kick_step == BEHIND)
+			late = true;
+		peer->kick_at = consumed;
+		if (late && peer->kick_step == BEHIND) {
+			peer->kick_step = RUNG;
+			ring(peer);
+		}
+	}
+}

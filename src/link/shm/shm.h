@@ -1,0 +1,92 @@
+/* The shared-memory link: a pair of rings for each pair of processes that talk, and a socket to ring a doorbell on. */
+#pragma once
+
+#include "link/fabric.h"
+#include "link/public.h"
+#include "os/poller.h"
+#include "packet/pkt.h"
+
+#include <sys/queue.h>
+
+/* The most payload in one frame. */
+#define SV_SHM_MAX_PAYLOAD 32768
+
+struct sv_peer;
+
+/* What the link tells its user. */
+struct sv_shm_user {
+	/* False leaves the packet in the ring, and is allowed only if `may_wait`. */
+	bool (*deliver)(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
+	/* sv_peer_receive(), or a version of it that takes some frames itself. */
+	unsigned (*receive)(struct sv_peer *peer);
+	void (*died)(unsigned slot);
+	void (*dropped)(unsigned slot); /* that process dropped packets, and had no room to say so */
+	void (*wake)(void);             /* the doorbell for frames that this process sent to itself */
+};
+
+/* Where a peer's next frame will appear, and the stamp that it will have. */
+struct sv_rx_cursor {
+	const _Atomic uint32_t *cell;
+	uint32_t stamp;
+	struct sv_peer *peer;
+};
+
+struct sv_shm {
+	unsigned count;
+	struct sv_peer *touched; /* peers that were sent frames and may need waking */
+	struct sv_peer *owing;   /* peers whose ACK is being kept back */
+	bool acks_to_weigh;      /* one of those ACKs may be too urgent to keep */
+	struct sv_shm_user user;
+	struct sv_fabric *fabric;
+	struct sv_poller *poller;
+	struct sv_public *public;
+	int public_fd;
+	int pages_fd; /* under --map-memory; otherwise -1 */
+	unsigned mapping_count;
+	uid_t uid;
+	struct sv_watch listener;
+	LIST_HEAD(, sv_peer) peers;
+	bool receiving;
+	sv_time rx_backoff_until; /* a stream was read to its end, and is left alone until then; or 0 */
+	bool deaf;                /* out of descriptors, so not accepting for now */
+	struct sv_peer *by_slot[SV_SLOTS];
+	struct sv_rx_cursor cursors[2 * SV_SLOTS]; /* two processes that connect at once keep both links */
+};
+
+/* The caller has filled in `user` to `pages_fd`. Returns 0 or an errno. */
+int sv_shm_open(struct sv_shm *shm);
+void sv_shm_close(struct sv_shm *shm);
+/* In a forked child: closes descriptors, and changes nothing that the parent shares. */
+void sv_shm_forget(struct sv_shm *shm);
+
+/* Connects without waiting for the other process. Returns NULL with errno set; ESRCH if the slot is empty. */
+sv_cold struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned slot);
+/* Accepts again after running out of descriptors. */
+void sv_shm_listen_again(struct sv_shm *shm);
+
+/* `path` goes with a datagram or a packet from the wire, and is NULL otherwise. */
+enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const struct sv_path *path, uint8_t device);
+/* Whether sv_shm_send() is sure to take a packet with this much payload. */
+bool sv_shm_has_room(struct sv_peer *peer, uint32_t length);
+/* Whether the peer has taken all that it was sent. */
+bool sv_shm_is_caught_up(const struct sv_peer *peer);
+/* Tells a peer that packets were dropped, when a note did not fit. */
+void sv_shm_report_drops(struct sv_peer *peer);
+/* Whether a peer's ring has been full for so long that datagrams should be dropped rather than wait. */
+bool sv_shm_is_stuck(struct sv_peer *peer);
+
+/* Wakes the peers that were sent frames and are asleep. With `idle`, first sends the ACKs that were kept back. */
+void sv_shm_flush(struct sv_shm *shm, bool idle);
+
+static sv_always_inline bool sv_shm_needs_flush(const struct sv_shm *shm, bool idle)
+{
+	return ((uintptr_t)shm->touched | shm->acks_to_weigh) || (idle && shm->owing);
+}
+
+/* Delivers a batch from each ring, and takes the ACKs that peers are keeping back. Returns the number of frames. */
+unsigned sv_shm_receive_all(struct sv_shm *shm);
+/* Whether a frame is waiting, for a user that returned false. */
+bool sv_shm_has_input(const struct sv_shm *shm);
+
+/* Wakes each peer that has left frames unread since the last call, awake or not; with `now`, any unread frames. */
+void sv_shm_kick_stalled(struct sv_shm *shm, bool now);

@@ -1,0 +1,233 @@
+/* Attachments to multicast groups, and the copying of a datagram to each member. */
+#include "mcast/groups.h"
+
+#include "engine/engine.h"
+#include "inject/tap.h"
+#include "link/roce/wire.h"
+#include "link/shm/peer.h"
+
+#include <stdlib.h>
+
+struct group {
+	LIST_ENTRY(group) link;
+	uint8_t gid[16];
+	unsigned count;
+	struct sv_qp *qps[];
+};
+
+/* Who held a name when the fabric's count of changes was last seen. */
+struct members {
+	uint64_t name;
+	uint32_t changes;
+	struct sv_slot_set slots;
+};
+
+static LIST_HEAD(, group) groups;
+static unsigned group_count;
+static struct members recent[16];
+
+/* An IPv4 group has two spellings. */
+static void canonical(uint8_t out[16], const uint8_t gid[16])
+{
+	memcpy(out, gid, 16);
+	if (sv_gid_is_ipv4_group(gid))
+		out[0] = out[1] = 0;
+}
+
+static uint64_t name_of(const uint8_t gid[16])
+{
+	uint64_t halves[2];
+
+	canonical((uint8_t *)halves, gid);
+	return sv_name(SV_NAME_GROUP, sv_mix(sv_mix(halves[0]) ^ halves[1]));
+}
+
+static struct group *find(const uint8_t gid[16])
+{
+	struct group *group;
+	uint8_t wanted[16];
+
+	canonical(wanted, gid);
+	LIST_FOREACH (group, &groups, link)
+		if (sv_gid_equal(group->gid, wanted))
+			return group;
+	return NULL;
+}
+
+/* Its place in the group, or the group's count. */
+static unsigned place_of(const struct group *group, const struct sv_qp *qp)
+{
+	unsigned i = 0;
+
+	while (i < group->count && group->qps[i] != qp)
+		i++;
+	return i;
+}
+
+static int join(const uint8_t gid[16], struct group **made)
+{
+	const struct sv_limits *limits = &sv_rt.adapter.limits;
+	struct sv_why *why = &sv_rt.adapter.why;
+	struct group *group;
+	int error;
+
+	if (group_count >= limits->max_mcast_grp)
+		return sv_refuse(why, limits->max_mcast_grp ? SV_EXHAUSTED : SV_UNSUPPORTED,
+				 "the process is in %u groups; max_mcast_grp is %u", group_count,
+				 limits->max_mcast_grp);
+	group = calloc(1, sizeof(*group) + limits->max_mcast_qp_attach * sizeof(struct sv_qp *));
+	if (!group || sv_name_share(&sv_rt.fabric, name_of(gid))) {
+		free(group);
+		return sv_refuse(why, SV_NO_MEMORY, "cannot record the group");
+	}
+	canonical(group->gid, gid);
+	if (sv_rt.wired && (error = sv_wire_join(group->gid))) {
+		sv_name_release(&sv_rt.fabric, name_of(gid));
+		free(group);
+		return error;
+	}
+	atomic_fetch_add(&sv_rt.fabric.page->group_changes, 1);
+	LIST_INSERT_HEAD(&groups, group, link);
+	group_count++;
+	*made = group;
+	return 0;
+}
+
+int sv_group_attach(struct sv_qp *qp, const uint8_t gid[16], uint16_t lid)
+{
+	struct sv_adapter *adapter = &sv_rt.adapter;
+	struct group *group = find(gid);
+	int error = sv_object_check_own(adapter, &qp->object, "QP");
+
+	if (error)
+		return error;
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "QP %u is not of type IBV_QPT_UD", qp->ibv.qp_num);
+	if (!sv_gid_is_group(gid))
+		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "gid %s is no multicast address",
+				 sv_gid_text(gid).text);
+	if (!qp->device->ethernet && (lid < SV_FIRST_MULTICAST_LID || lid == UINT16_MAX))
+		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+				 "lid is 0x%x; a multicast LID is from 0xc000 to 0xfffe", lid);
+	if (!group && (error = join(gid, &group)))
+		return error;
+	if (!group || place_of(group, qp) < group->count)
+		return 0;
+	if (group->count >= adapter->limits.max_mcast_qp_attach)
+		return sv_refuse(&adapter->why, SV_EXHAUSTED, "the group has %u QPs; max_mcast_qp_attach is %u",
+				 group->count, adapter->limits.max_mcast_qp_attach);
+	group->qps[group->count++] = qp;
+	qp->object.users++;
+	return 0;
+}
+
+static bool detach(struct group *group, struct sv_qp *qp)
+{
+	unsigned place = place_of(group, qp);
+
+	if (place == group->count)
+		return false;
+	group->qps[place] = group->qps[--group->count];
+	qp->object.users--;
+	if (group->count)
+		return true;
+	if (sv_rt.wired)
+		sv_wire_leave(group->gid);
+	sv_name_release(&sv_rt.fabric, name_of(group->gid));
+	atomic_fetch_add(&sv_rt.fabric.page->group_changes, 1);
+	LIST_REMOVE(group, link);
+	group_count--;
+	free(group);
+	return true;
+}
+
+int sv_group_detach(struct sv_qp *qp, const uint8_t gid[16])
+{
+	struct group *group = find(gid);
+
+	if (sv_object_is_inherited(&sv_rt.adapter, &qp->object) || (group && detach(group, qp)))
+		return 0;
+	return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "QP %u is not attached to %s", qp->ibv.qp_num,
+			 sv_gid_text(gid).text);
+}
+
+void sv_groups_detach_all(struct sv_qp *qp)
+{
+	for (struct group *group = LIST_FIRST(&groups), *next; group && qp->object.users; group = next) {
+		next = LIST_NEXT(group, link);
+		detach(group, qp);
+	}
+}
+
+void sv_groups_forget(void)
+{
+	for (struct group *group = LIST_FIRST(&groups), *next; group; group = next) {
+		next = LIST_NEXT(group, link);
+		for (unsigned i = 0; i < group->count; i++)
+			group->qps[i]->object.users--;
+		free(group);
+	}
+	LIST_INIT(&groups);
+	group_count = 0;
+	memset(recent, 0, sizeof(recent));
+}
+
+static struct members *members_of(const uint8_t gid[16])
+{
+	uint64_t name = name_of(gid);
+	uint32_t changes = atomic_load(&sv_rt.fabric.page->group_changes);
+	struct members *members = &recent[name % SV_COUNT(recent)];
+
+	if (members->name != name || members->changes != changes) {
+		members->name = name;
+		members->changes = changes;
+		sv_name_holders(&sv_rt.fabric, name, &members->slots);
+	}
+	return members;
+}
+
+/* All or none, since a datagram that is sent again must not reach a member twice. */
+enum sv_sent sv_group_send(struct sv_device *device, const struct sv_route *route, const struct sv_pkt *pkt)
+{
+	struct members *members = members_of(route->path.dgid);
+	struct sv_peer *peers[SV_SLOTS];
+	enum sv_sent sent = SV_SENT;
+	unsigned count = 0;
+
+	for (unsigned slot = 1; slot < SV_SLOTS; slot++) {
+		struct sv_peer *peer;
+
+		if (!sv_slot_set_has(&members->slots, slot))
+			continue;
+		if (!(peer = sv_shm_peer(&sv_rt.shm, slot)))
+			members->name = 0; /* it has died, so ask again next time */
+		else if (sv_shm_has_room(peer, pkt->length))
+			peers[count++] = peer;
+		else if (!sv_shm_is_stuck(peer))
+			return SV_SEND_FULL;
+	}
+	if (sv_rt.wired && (sent = sv_wire_send(device, route, pkt)) == SV_SEND_FULL)
+		return sent;
+	for (unsigned i = 0; i < count && sent != SV_SEND_FAULT; i++)
+		sent = sv_shm_send(peers[i], pkt, &route->path, SV_ANY_DEVICE);
+	return sent;
+}
+
+bool sv_group_deliver(const struct sv_pkt *pkt, bool may_wait)
+{
+	struct group *group = pkt->path->global ? find(pkt->path->dgid) : NULL;
+
+	for (unsigned i = 0; group && may_wait && i < group->count; i++)
+		if (sv_engine_is_backlogged(group->qps[i], pkt))
+			return false;
+	for (unsigned i = 0; group && i < group->count; i++) {
+		struct sv_qp *qp = group->qps[i];
+		bool own = !(pkt->flags & SV_PKT_FROM_WIRE) && pkt->src_qp == qp->ibv.qp_num;
+
+		if (qp->device->down || (own && qp->blocks_own_multicast))
+			continue;
+		sv_runtime_note_traffic();
+		(sv_rt.tapped ? sv_tap_input : sv_engine_input)(qp, pkt);
+	}
+	return true;
+}

@@ -1,0 +1,129 @@
+/* The table that librdmacm calls through. */
+#include "cma/cma.h"
+
+#include "core/cq.h"
+#include "core/pd.h"
+#include "diag/call_faults.h"
+#include "diag/log.h"
+#include "diag/tombstones.h"
+
+#include <stdio.h>
+
+static int enter(const char *call)
+{
+	sv_enter();
+	SV_CMA_WHY->text[0] = '\0';
+
+	int error = sv_cma_start();
+
+	return error ? error : sv_call_fault(call);
+}
+
+static int check_use(const char *call, const struct rdma_cm_id *public)
+{
+	const struct sv_cma_id *id = sv_cma_id_of((struct rdma_cm_id *)public);
+	char name[32];
+
+	if (!sv_rt.settings.strict || !public || (!id->object.tombstone && id->phase != SV_CMA_ID_INHERITED))
+		return 0;
+	snprintf(name, sizeof(name), "id %p", (const void *)public);
+	return sv_tombstones_report_use(call, name, id->object.tombstone);
+}
+
+static void explain(const char *call, int error)
+{
+	if (error && SV_CMA_WHY->text[0])
+		sv_explain(&sv_rt.adapter, "%s failed with %s", call, strerrorname_np(error));
+}
+
+static void trace_event(const struct rdma_cm_event *event, const char *name)
+{
+	sv_log_trace("%s with status %d on id %p", name, event->status, (void *)event->id);
+}
+
+static void leave(const char *call, int error)
+{
+	explain(call, error);
+	/* A program that polls its channel would fill the trace. */
+	if (call && sv_log_tracing() && error != EAGAIN)
+		sv_log_trace("%s: %s", call, error ? strerrorname_np(error) : "ok");
+	sv_cma_arm_timer();
+	sv_leave();
+}
+
+static uint32_t epoch(void)
+{
+	return sv_cma.epoch;
+}
+
+static bool pd_in_use(struct ibv_pd *pd)
+{
+	return sv_pd_of(pd)->object.users;
+}
+
+static bool cq_in_use(struct ibv_cq *cq)
+{
+	return sv_cq_of(cq)->object.users;
+}
+
+static bool xrcd_in_use(struct ibv_xrcd *xrcd)
+{
+	return sv_xrcd_of(xrcd)->object.users;
+}
+
+static bool expects_event(struct rdma_cm_id *public)
+{
+	const struct sv_cma_id *id = sv_cma_id_of(public);
+
+	return !TAILQ_EMPTY(&id->queued) || (id->conn && (id->grace.armed || sv_cm_awaits_peer(id->conn)));
+}
+
+static const struct sv_cma_group *group_of_event(struct rdma_cm_event *event)
+{
+	return &sv_container_of(event, struct sv_cma_event, event)->group;
+}
+
+static const struct sv_private table = {
+	.enter = enter,
+	.enter_to_release = sv_enter,
+	.check_use = check_use,
+	.leave = leave,
+	.explain = explain,
+	.trace_event = trace_event,
+	.why = SV_CMA_WHY,
+	.epoch = epoch,
+	.pd_in_use = pd_in_use,
+	.cq_in_use = cq_in_use,
+	.xrcd_in_use = xrcd_in_use,
+	.create_channel = sv_cma_channel_create,
+	.destroy_channel = sv_cma_channel_destroy,
+	.get_event = sv_cma_event_get,
+	.ack_event = sv_cma_event_ack,
+	.expects_event = expects_event,
+	.await_acks = sv_cma_await_acks,
+	.migrate = sv_cma_migrate,
+	.create_id = sv_cma_id_create,
+	.close_id = sv_cma_id_close,
+	.free_id = sv_cma_id_free,
+	.set_option = sv_cma_set_option,
+	.bind = sv_cma_bind,
+	.resolve_addr = sv_cma_resolve_addr,
+	.resolve_route = sv_cma_resolve_route,
+	.listen = sv_cma_listen,
+	.connect = sv_cma_id_connect,
+	.prepare_accept = sv_cma_id_prepare_accept,
+	.accept = sv_cma_id_accept,
+	.reject = sv_cma_id_reject,
+	.establish = sv_cma_id_establish,
+	.notify = sv_cma_id_notify,
+	.disconnect = sv_cma_id_disconnect,
+	.init_qp_attr = sv_cma_init_qp_attr,
+	.join = sv_cma_join,
+	.leave_group = sv_cma_leave,
+	.group_of_event = group_of_event,
+};
+
+SV_EXPORT const struct sv_private *sv_private_table(const char *build, size_t size)
+{
+	return !strcmp(build, SV_PRIVATE_BUILD) && size == SV_PRIVATE_SIZE ? &table : NULL;
+}

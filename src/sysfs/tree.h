@@ -1,0 +1,24 @@
+/* The view of sysfs is a tree of files in the fabric's directory: view.c keeps it, view_attributes.c fills it. */
+#pragma once
+
+#include "process/runtime.h"
+
+struct sv_sysfs {
+	char root[PATH_MAX];
+	const char *fabric;
+	const char *wanted; /* only this path and what is below it are written; "" for all */
+	char folder[128];   /* where names are, such as /sys/class/infiniband/softverbs0 */
+	bool failed;
+};
+
+sv_printf(2, 3) void sv_sysfs_enter(struct sv_sysfs *sysfs, const char *format, ...);
+/* Whether anything in the current folder is wanted. */
+bool sv_sysfs_wants_folder(const struct sv_sysfs *sysfs);
+
+/* Each makes one entry of the current folder. A file holds one line. */
+sv_printf(3, 4) void sv_sysfs_file(struct sv_sysfs *sysfs, const char *name, const char *format, ...);
+void sv_sysfs_link(struct sv_sysfs *sysfs, const char *name, const char *target);
+void sv_sysfs_remove(struct sv_sysfs *sysfs, const char *name);
+
+/* Describes every device, through the calls above. */
+void sv_sysfs_describe(struct sv_sysfs *sysfs);

@@ -1,0 +1,24 @@
+/*
+ * The other operation table, for --strict and for faults of calls and requests. It is installed when a context opens,
+ * so the ordinary one has no test for either.
+ */
+#pragma once
+
+#include "process/runtime.h"
+
+#include "core/qp.h"
+
+static inline bool sv_is_checked(void)
+{
+	return sv_rt.settings.strict || sv_rt.faults.call_count || sv_rt.faults.request_count ||
+	       sv_rt.faults.outage_count;
+}
+
+/* These wrap what is installed already. */
+void sv_checked_post_ops(struct verbs_context *verbs);
+void sv_checked_poll_ops(struct verbs_context *verbs);
+void sv_checked_poll_install(struct sv_cq *cq);
+
+/* Stands in for sv_post_chain(). */
+int sv_checked_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+			  bool whole);
