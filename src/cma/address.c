@@ -13,9 +13,9 @@ int sv_cma_address_read(const struct sockaddr *socket_address, struct sv_cma_add
 
 	memset(address, 0, sizeof(*address));
 	if (!socket_address)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "the address is NULL");
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the address is NULL");
 	if (!sv_sockaddr_to_gid(socket_address, address->ip)) {
-		sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "sa_family is %u, and not AF_INET or AF_INET6",
+		sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "sa_family is %u, and not AF_INET or AF_INET6",
 			  socket_address->sa_family);
 		return socket_address->sa_family == AF_IB ? EAFNOSUPPORT : EINVAL;
 	}
@@ -82,7 +82,7 @@ static bool lacks_scope(const struct sv_cma_address *address)
 {
 	if (!sv_gid_is_link_local(address->ip) || address->scope)
 		return false;
-	sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS,
+	sv_refuse(sv_thread_why(), SV_CM_ADDRESS,
 		  "%s is link-local and has no scope: set sin6_scope_id, or write ADDRESS%%IFACE",
 		  sv_cma_ip_text(address->ip).text);
 	return true;
@@ -107,7 +107,7 @@ static int bind_to(struct sv_cma_id *id, const struct sv_cma_address *address, b
 	if (lacks_scope(address))
 		return EINVAL;
 	if (!is_wildcard && !is_local(address->ip))
-		return sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS, "no interface of this host has the address %s",
+		return sv_refuse(sv_thread_why(), SV_CM_ADDRESS, "no interface of this host has the address %s",
 				 sv_cma_ip_text(address->ip).text);
 
 	int error = sv_runtime_activate();
@@ -159,12 +159,12 @@ static int find_source_for_host(const struct sv_cma_address *host, uint8_t sourc
 	int error = -sv_netif_route(host->ip, host->scope, preferred);
 
 	if (error) {
-		sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS, "this host has no route to %s (%s)%s", name.text, strerror(error),
-			  sv_rt.wired ? "" : "; another host also needs softverbs run --roce");
+		sv_refuse(sv_thread_why(), SV_CM_ADDRESS, "this host has no route to %s (%s)%s", name.text,
+			  strerror(error), sv_rt.wired ? "" : "; another host also needs softverbs run --roce");
 		return error;
 	}
 	if (!sv_rt.wired) {
-		sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS,
+		sv_refuse(sv_thread_why(), SV_CM_ADDRESS,
 			  "%s is not an address of this host, and there is no route to other hosts without "
 			  "softverbs run --roce",
 			  name.text);
@@ -173,7 +173,7 @@ static int find_source_for_host(const struct sv_cma_address *host, uint8_t sourc
 	if (sv_cma_is_wildcard(source))
 		memcpy(source, preferred, sizeof(preferred));
 	if (is_loopback(source) || sv_gid_index(SV_CMA_DEVICE, source) < 0) {
-		sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS,
+		sv_refuse(sv_thread_why(), SV_CM_ADDRESS,
 			  "there is no route to %s from %s, which is not on a network interface that --roce covers",
 			  name.text, sv_cma_ip_text(source).text);
 		return ENODEV;
@@ -226,7 +226,7 @@ static int bind_for_destination(struct sv_cma_id *id, const struct sockaddr *giv
 	if (error)
 		return error;
 	if (source.family != destination->family)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "the source %s and the destination %s differ in sa_family",
 				 sv_cma_address_text(&source).text, sv_cma_address_text(destination).text);
 	return id->phase == SV_CMA_ID_IDLE ? bind_to(id, &source, true) : 0;

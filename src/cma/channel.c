@@ -31,13 +31,13 @@ int sv_cma_channel_create(struct rdma_event_channel **made)
 	struct sv_cma_channel *channel = calloc(1, sizeof(*channel));
 
 	if (!channel)
-		return sv_refuse(SV_CMA_WHY, SV_NO_MEMORY, "no memory for an event channel");
+		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for an event channel");
 
 	int error = sv_signal_fd_open(&channel->signal);
 
 	if (error) {
 		free(channel);
-		sv_refuse(SV_CMA_WHY, SV_SYSTEM, "an event channel needs a descriptor: %s", strerror(error));
+		sv_refuse(sv_thread_why(), SV_SYSTEM, "an event channel needs a descriptor: %s", strerror(error));
 		return error;
 	}
 	TAILQ_INIT(&channel->events);
@@ -108,7 +108,7 @@ int sv_cma_events_reserve(struct sv_cma_id *id, unsigned count)
 	while (count--) {
 		event = malloc(sizeof(*event));
 		if (!event)
-			return sv_refuse(SV_CMA_WHY, SV_NO_MEMORY, "no memory for an event");
+			return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for an event");
 		TAILQ_INSERT_TAIL(&id->spares, event, in_owner);
 	}
 	return 0;
@@ -178,7 +178,7 @@ static int await_event(struct sv_cma_channel *channel)
 	pthread_cleanup_pop(0);
 	channel->readers--;
 	/* Whatever is there came from others while we slept, and EAGAIN and EINTR need no explaining. */
-	SV_CMA_WHY->text[0] = '\0';
+	sv_thread_why()->text[0] = '\0';
 	return error;
 }
 
@@ -187,7 +187,7 @@ int sv_cma_event_get(struct rdma_event_channel *public, struct rdma_cm_event **f
 	struct sv_cma_channel *channel = channel_of(public);
 
 	if (channel->destroyed) {
-		sv_refuse(SV_CMA_WHY, SV_CM_STATE, "the event channel has been destroyed");
+		sv_refuse(sv_thread_why(), SV_CM_STATE, "the event channel has been destroyed");
 		return EBADF;
 	}
 
@@ -229,7 +229,7 @@ void sv_cma_await_acks(struct rdma_cm_id *public, const char *call)
 		if (!explain_at)
 			explain_at = now + SECONDS_BEFORE_HANG * SV_SEC;
 		if (now >= explain_at) {
-			sv_refuse(SV_CMA_WHY, SV_HANG,
+			sv_refuse(sv_thread_why(), SV_HANG,
 				  "%u of its events came from rdma_get_cm_event and have not been passed to "
 				  "rdma_ack_cm_event",
 				  count);

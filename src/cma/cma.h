@@ -10,7 +10,6 @@
 #include "packet/mad_ip.h"
 #include "process/private.h"
 
-#define SV_CMA_WHY (&sv_rt.adapter.why)
 /* The port that every id is bound to is the first device's. */
 #define SV_CMA_DEVICE (&sv_rt.devices[0])
 #define SV_CMA_PKEY 0xffff

@@ -10,7 +10,7 @@
 static int check_private_data(const void *data, size_t length, size_t room, const char *what)
 {
 	if (data && length > room)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "private_data_len is %zu, and %s carries at most %zu bytes", length, what, room);
 	return 0;
 }
@@ -102,9 +102,10 @@ int sv_cma_id_connect(struct rdma_cm_id *public, const struct rdma_conn_param *p
 	if (id->phase != SV_CMA_ID_ROUTE_RESOLVED)
 		return sv_cma_refuse_state(id, "have had RDMA_CM_EVENT_ROUTE_RESOLVED, and can connect only once");
 	if (public->qp_type == IBV_QPT_XRC_RECV)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "IBV_QPT_XRC_RECV listens; IBV_QPT_XRC_SEND connects");
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
+				 "IBV_QPT_XRC_RECV listens; IBV_QPT_XRC_SEND connects");
 	if (sv_gid_is_group(id->destination.ip))
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "%s is a multicast group, which can only be joined",
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s is a multicast group, which can only be joined",
 				 sv_cma_ip_text(id->destination.ip).text);
 
 	int error = check_param(id, param, sv_mad_private_bytes(request.kind) - SV_MAD_IP_BYTES, "a request");
@@ -119,7 +120,7 @@ int sv_cma_id_connect(struct rdma_cm_id *public, const struct rdma_conn_param *p
 	fill_addresses(id, &request);
 	put_private_data(request.private_data + SV_MAD_IP_BYTES, param);
 	if (!sv_cma_dial(id, &request))
-		return sv_refuse(SV_CMA_WHY, SV_NO_MEMORY, "no memory for a connection");
+		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for a connection");
 	id->phase = SV_CMA_ID_CONNECTED;
 	return 0;
 }
@@ -132,7 +133,7 @@ static enum sv_mad_kind reply_kind(const struct sv_cma_id *id)
 static int refuse_answer(const struct sv_cma_id *id)
 {
 	if (id->conn && id->conn->passive && id->conn->state == SV_CM_CLOSED)
-		return sv_refuse(SV_CMA_WHY, SV_CM_STATE, "the client at %s %s before its request was answered",
+		return sv_refuse(sv_thread_why(), SV_CM_STATE, "the client at %s %s before its request was answered",
 				 sv_cma_address_text(&id->destination).text,
 				 id->conn->cause == SV_CM_BY_DEATH ? "ended" : "gave up");
 	return sv_cma_refuse_state(id, "come from an RDMA_CM_EVENT_CONNECT_REQUEST that is still unanswered");
@@ -209,7 +210,7 @@ int sv_cma_id_notify(struct rdma_cm_id *public, enum ibv_event_type event)
 	struct sv_cma_id *id = sv_cma_id_of(public);
 
 	if (event != IBV_EVENT_COMM_EST)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "event is %d, and only IBV_EVENT_COMM_EST applies",
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "event is %d, and only IBV_EVENT_COMM_EST applies",
 				 event);
 	/* The usual outcome of the race with the RTU, which programs are told to ignore. */
 	if (id->conn && id->conn->state == SV_CM_ESTABLISHED)

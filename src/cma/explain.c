@@ -49,9 +49,9 @@ int sv_cma_refuse_state(const struct sv_cma_id *id, const char *needed)
 	};
 
 	if (id->phase == SV_CMA_ID_INHERITED)
-		return sv_refuse(SV_CMA_WHY, SV_INHERITED, "id %p belongs to the parent of this forked process",
+		return sv_refuse(sv_thread_why(), SV_INHERITED, "id %p belongs to the parent of this forked process",
 				 (const void *)id);
-	return sv_refuse(SV_CMA_WHY, SV_CM_STATE, "id %p %s%s; it must %s", (const void *)id, phases[id->phase],
+	return sv_refuse(sv_thread_why(), SV_CM_STATE, "id %p %s%s; it must %s", (const void *)id, phases[id->phase],
 			 id->conn ? sv_cm_state_name(id->conn->state) : "", needed);
 }
 
@@ -66,23 +66,23 @@ static void say_no_listener(const struct sv_cma_id *id)
 	const struct sv_cma_address *wanted = &id->destination;
 	uint16_t space = id->endpoint.id.ps;
 
-	sv_refuse(SV_CMA_WHY, SV_CONNECTION, "there is no listener on %s in %s", sv_cma_address_text(wanted).text,
+	sv_refuse(sv_thread_why(), SV_CONNECTION, "there is no listener on %s in %s", sv_cma_address_text(wanted).text,
 		  sv_cma_space_name(space));
 	if (!id->peer_is_here)
 		return;
 	if (sv_cma_port_holder(space, wanted->ip, wanted->port)) {
-		sv_why_add(SV_CMA_WHY, "; an id is bound to it, but has not called rdma_listen");
+		sv_why_add(sv_thread_why(), "; an id is bound to it, but has not called rdma_listen");
 		return;
 	}
 	for (size_t i = 0; i < SV_COUNT(spaces); i++) {
 		if (!sv_cma_port_is_bound_anywhere(spaces[i], wanted->port))
 			continue;
-		sv_why_add(SV_CMA_WHY, "; port %u is bound %s%s", wanted->port,
+		sv_why_add(sv_thread_why(), "; port %u is bound %s%s", wanted->port,
 			   spaces[i] == space ? "on another address" : "in ",
 			   spaces[i] == space ? "" : sv_cma_space_name(spaces[i]));
 		return;
 	}
-	sv_why_add(SV_CMA_WHY, "; the server must be running under softverbs, on the same fabric (%s)",
+	sv_why_add(sv_thread_why(), "; the server must be running under softverbs, on the same fabric (%s)",
 		   sv_rt.fabric.path);
 }
 
@@ -131,7 +131,7 @@ static bool is_crossing(const struct sv_cma_id *id, const struct sv_mad *rej)
 
 static void say_peer_died(void)
 {
-	sv_refuse(SV_CMA_WHY, SV_CONNECTION, "the peer's process ended before the connection was made");
+	sv_refuse(sv_thread_why(), SV_CONNECTION, "the peer's process ended before the connection was made");
 }
 
 void sv_cma_explain_rejection(const struct sv_cma_id *id, const struct sv_mad *rej)
@@ -143,7 +143,7 @@ void sv_cma_explain_rejection(const struct sv_cma_id *id, const struct sv_mad *r
 	else if (rej->reason == SV_REJECT_CONSUMER && is_crossing(id, rej))
 		return;
 	else
-		sv_refuse(SV_CMA_WHY, SV_CONNECTION, "%s", rejection_in_words(rej->reason));
+		sv_refuse(sv_thread_why(), SV_CONNECTION, "%s", rejection_in_words(rej->reason));
 	sv_cma_explain_event(id, "RDMA_CM_EVENT_REJECTED", rej->reason);
 }
 
@@ -154,7 +154,7 @@ void sv_cma_explain_sidr_refusal(const struct sv_cma_id *id, const struct sv_mad
 	else if (rep->reason == SV_SIDR_UNSUPPORTED)
 		say_no_listener(id);
 	else
-		sv_refuse(SV_CMA_WHY, SV_CONNECTION, "%s", rejection_in_words(SV_REJECT_CONSUMER));
+		sv_refuse(sv_thread_why(), SV_CONNECTION, "%s", rejection_in_words(SV_REJECT_CONSUMER));
 	sv_cma_explain_event(id, "RDMA_CM_EVENT_UNREACHABLE", rep->reason);
 }
 
@@ -163,11 +163,11 @@ void sv_cma_explain_silence(const struct sv_cma_id *id)
 	const struct sv_cm_conn *conn = id->conn;
 
 	if (conn->acknowledged)
-		sv_refuse(SV_CMA_WHY, SV_CONNECTION, "the peer has our message, but its program did not %s in time",
-			  conn->passive ? "fetch the event, or call rdma_establish"
-					: "call rdma_accept or rdma_reject");
+		sv_refuse(
+			sv_thread_why(), SV_CONNECTION, "the peer has our message, but its program did not %s in time",
+			conn->passive ? "fetch the event, or call rdma_establish" : "call rdma_accept or rdma_reject");
 	else
-		sv_refuse(SV_CMA_WHY, SV_CONNECTION, "%s did not answer any of %u tries%s",
+		sv_refuse(sv_thread_why(), SV_CONNECTION, "%s did not answer any of %u tries%s",
 			  sv_cma_ip_text(id->destination.ip).text, conn->max_retries + 1U,
 			  conn->peer.slot ? ""
 					  : "; it needs a RoCE device or a program under softverbs run --roce, and UDP "

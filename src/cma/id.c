@@ -26,7 +26,7 @@ int sv_cma_id_create(struct rdma_event_channel *channel, enum rdma_port_space sp
 		     struct rdma_cm_id **made)
 {
 	if (!sv_cma_space_name(space))
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "ps is %#x, and not RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB or RDMA_PS_IPOIB", space);
 	/* Only the IB port space lets the caller choose. */
 	if (space != RDMA_PS_IB || !qp_type)
@@ -35,7 +35,7 @@ int sv_cma_id_create(struct rdma_event_channel *channel, enum rdma_port_space sp
 	struct sv_cma_id *id = sv_cma_id_new(space, qp_type);
 
 	if (!id)
-		return sv_refuse(SV_CMA_WHY, SV_NO_MEMORY, "no memory for an id");
+		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for an id");
 	*made = &id->endpoint.id;
 	sv_cma_migrate(*made, channel);
 	return 0;
@@ -100,7 +100,7 @@ static int check_length(const char *name, size_t length, size_t wanted)
 {
 	if (length == wanted)
 		return 0;
-	return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "optlen is %zu, and %s takes %zu", length, name, wanted);
+	return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "optlen is %zu, and %s takes %zu", length, name, wanted);
 }
 
 static int set_flag(struct sv_cma_id *id, int name, const void *value, size_t length)
@@ -127,11 +127,11 @@ static int set_ack_timeout(struct sv_cma_id *id, const uint8_t *value, size_t le
 	if (error)
 		return error;
 	if (type != IBV_QPT_RC && type != IBV_QPT_XRC_SEND)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "RDMA_OPTION_ID_ACK_TIMEOUT is only for IBV_QPT_RC and IBV_QPT_XRC_SEND");
 	if (*value > MAX_ACK_TIMEOUT)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "RDMA_OPTION_ID_ACK_TIMEOUT is %u, and its range 0 to %d",
-				 *value, MAX_ACK_TIMEOUT);
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
+				 "RDMA_OPTION_ID_ACK_TIMEOUT is %u, and its range 0 to %d", *value, MAX_ACK_TIMEOUT);
 	id->ack_timeout = *value;
 	id->has_ack_timeout = true;
 	return 0;
@@ -151,7 +151,7 @@ int sv_cma_set_option(struct rdma_cm_id *public, int level, int name, const void
 	struct sv_cma_id *id = sv_cma_id_of(public);
 
 	if (!value)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "optval is NULL");
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "optval is NULL");
 	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
 		return sv_cma_path_set(id, value, length);
 	if (level == RDMA_OPTION_ID) {
@@ -165,6 +165,6 @@ int sv_cma_set_option(struct rdma_cm_id *public, int level, int name, const void
 			return set_ack_timeout(id, value, length);
 		}
 	}
-	sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "there is no option %d at level %d", name, level);
+	sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "there is no option %d at level %d", name, level);
 	return ENOSYS;
 }

@@ -155,7 +155,7 @@ static bool pass_on(const struct sv_pkt *pkt, const struct sv_mad *mad)
 static void pass_back(const struct sv_pkt *pkt, const struct sv_mad *mad, unsigned slot)
 {
 	if (sv_mad_is_request(mad)) {
-		sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS, "it came from %s, and this process does not run under --roce",
+		sv_refuse(sv_thread_why(), SV_CM_ADDRESS, "it came from %s, and this process does not run under --roce",
 			  sv_cma_ip_text(pkt->path->sgid).text);
 		sv_explain(&sv_rt.adapter, "a connection request to port %u was rejected", (uint16_t)mad->service_id);
 	}

@@ -145,7 +145,8 @@ static int check_request(const struct sv_cma_id *listener, const struct sv_mad *
 	enum ibv_qp_type type = listener->endpoint.id.qp_type;
 
 	if (responder_type(request) != type) {
-		sv_refuse(SV_CMA_WHY, SV_CONNECTION, "the request needs a listener of qp_type %s, and this one has %s",
+		sv_refuse(sv_thread_why(), SV_CONNECTION,
+			  "the request needs a listener of qp_type %s, and this one has %s",
 			  sv_qp_type_name(responder_type(request)), sv_qp_type_name(type));
 		sv_explain(&sv_rt.adapter, "a connection request to %s was rejected",
 			   sv_cma_address_text(&listener->source).text);

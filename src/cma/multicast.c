@@ -49,7 +49,7 @@ static int name_group(const struct sv_cma_id *id, const uint8_t ip[16], struct s
 		return 0;
 	}
 	if (!sv_gid_is_group(ip))
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "on Ethernet a group is a multicast address, and %s is not", sv_cma_ip_text(ip).text);
 	memcpy(group->gid.raw, ip, sizeof(group->gid));
 	return 0;
@@ -84,7 +84,8 @@ int sv_cma_join(struct rdma_cm_id *public, const struct sockaddr *given, bool se
 	if (!public->port_num || (id->phase != SV_CMA_ID_BOUND && id->phase != SV_CMA_ID_ADDRESS_RESOLVED))
 		return sv_cma_refuse_state(id, "be on a device, by rdma_resolve_addr or by binding to one address");
 	if (!sv_cma_is_datagram(id))
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "the id's qp_type is %s, and multicast needs IBV_QPT_UD",
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
+				 "the id's qp_type is %s, and multicast needs IBV_QPT_UD",
 				 sv_qp_type_name(public->qp_type));
 
 	int error = sv_cma_address_read(given, &address);
@@ -99,7 +100,7 @@ int sv_cma_join(struct rdma_cm_id *public, const struct sockaddr *given, bool se
 	struct sv_cma_membership *membership = malloc(sizeof(*membership));
 
 	if (!membership)
-		return sv_refuse(SV_CMA_WHY, SV_NO_MEMORY, "no memory for a multicast group");
+		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for a multicast group");
 	memcpy(membership->ip, address.ip, sizeof(membership->ip));
 	membership->group = group;
 	LIST_INSERT_HEAD(&id->groups, membership, link);
@@ -135,7 +136,8 @@ int sv_cma_leave(struct rdma_cm_id *public, const struct sockaddr *given, struct
 			break;
 	}
 	if (!membership) {
-		sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "the id has not joined %s", sv_cma_ip_text(address.ip).text);
+		sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the id has not joined %s",
+			  sv_cma_ip_text(address.ip).text);
 		return EADDRNOTAVAIL;
 	}
 	*group = membership->group;

@@ -112,7 +112,7 @@ int sv_cma_resolve_route(struct rdma_cm_id *public)
 	if (error)
 		return error;
 	if (SV_CMA_DEVICE->down) {
-		sv_refuse(SV_CMA_WHY, SV_CM_ADDRESS, "there is no route, since the port is down");
+		sv_refuse(sv_thread_why(), SV_CM_ADDRESS, "there is no route, since the port is down");
 		sv_cma_explain_event(id, "RDMA_CM_EVENT_ROUTE_ERROR", -ENETDOWN);
 		sv_cma_event_post(id, sv_cma_event_new(id, RDMA_CM_EVENT_ROUTE_ERROR, -ENETDOWN));
 		return 0;
@@ -134,7 +134,7 @@ int sv_cma_path_set(struct sv_cma_id *id, const void *records, size_t length)
 	for (size_t at = 0; length % sizeof(data) == 0 && at < length && data.flags != wanted; at += sizeof(data))
 		memcpy(&data, (const char *)records + at, sizeof(data));
 	if (data.flags != wanted)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "the %zu bytes hold no struct ibv_path_data whose flags are IBV_PATH_FLAG_GMP|"
 				 "IBV_PATH_FLAG_PRIMARY|IBV_PATH_FLAG_BIDIRECTIONAL",
 				 length);
@@ -242,7 +242,7 @@ int sv_cma_init_qp_attr(struct rdma_cm_id *public, struct ibv_qp_attr *attr, int
 	if (!public->port_num || id->phase >= SV_CMA_ID_CLOSED)
 		return sv_cma_refuse_state(id, "be on a device, by rdma_resolve_addr or by binding to one address");
 	if (state != IBV_QPS_INIT && state != IBV_QPS_RTR && state != IBV_QPS_RTS)
-		return sv_refuse(SV_CMA_WHY, SV_BAD_ARGUMENT, "qp_state is %s, and not IBV_QPS_INIT, _RTR or _RTS",
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "qp_state is %s, and not IBV_QPS_INIT, _RTR or _RTS",
 				 sv_qp_state_name(state));
 	if (state != IBV_QPS_INIT && !sv_cma_is_datagram(id) && !id->terms.complete)
 		return sv_cma_refuse_state(id,

@@ -273,19 +273,19 @@ static int refuse_bind(const struct sv_cma_id *id, int error)
 
 		if (!slot)
 			slot = holder_or_rival_in(row + SHARED_ROW, cell);
-		sv_refuse(SV_CMA_WHY, SV_CM_PORT, "%s in %s overlaps with an id", sv_cma_address_text(&id->source).text,
-			  sv_cma_space_name(space));
+		sv_refuse(sv_thread_why(), SV_CM_PORT, "%s in %s overlaps with an id",
+			  sv_cma_address_text(&id->source).text, sv_cma_space_name(space));
 		if (slot == sv_rt.fabric.slot)
-			sv_why_add(SV_CMA_WHY, " of this process");
+			sv_why_add(sv_thread_why(), " of this process");
 		else if (slot)
-			sv_why_add(SV_CMA_WHY, " of pid %d", sv_fabric_pid(&sv_rt.fabric, slot));
+			sv_why_add(sv_thread_why(), " of pid %d", sv_fabric_pid(&sv_rt.fabric, slot));
 		else
-			sv_why_add(SV_CMA_WHY, " that was given this port to connect from");
+			sv_why_add(sv_thread_why(), " that was given this port to connect from");
 	} else if (error == EADDRNOTAVAIL) {
-		sv_refuse(SV_CMA_WHY, SV_EXHAUSTED, "all %d ports from %d on are in use in %s", EPHEMERAL_PORTS,
+		sv_refuse(sv_thread_why(), SV_EXHAUSTED, "all %d ports from %d on are in use in %s", EPHEMERAL_PORTS,
 			  FIRST_EPHEMERAL_PORT, sv_cma_space_name(space));
 	} else {
-		sv_refuse(SV_CMA_WHY, SV_SYSTEM, "cannot hold %s: %s", sv_cma_address_text(&id->source).text,
+		sv_refuse(sv_thread_why(), SV_SYSTEM, "cannot hold %s: %s", sv_cma_address_text(&id->source).text,
 			  strerror(error));
 	}
 	return error;

@@ -65,7 +65,7 @@ static struct sv_cma_event *disconnection_event(struct sv_cma_id *id)
 	int status = id->conn->cause == SV_CM_BY_TIMEOUT ? -ETIMEDOUT : 0;
 
 	if (id->conn->cause == SV_CM_BY_STALENESS) {
-		sv_refuse(SV_CMA_WHY, SV_CONNECTION, "the connection is stale: the peer's QP %u has begun another",
+		sv_refuse(sv_thread_why(), SV_CONNECTION, "the connection is stale: the peer's QP %u has begun another",
 			  id->conn->remote_qp);
 		sv_cma_explain_event(id, "RDMA_CM_EVENT_DISCONNECTED", status);
 	}

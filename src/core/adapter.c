@@ -39,15 +39,15 @@ void sv_explain(struct sv_adapter *adapter, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(headline, sizeof(headline), format, arguments);
 	va_end(arguments);
-	snprintf(text, sizeof(text), "%s\n%s", headline, adapter->why.text);
-	adapter->ops->explain(adapter, adapter->why.reason, text);
+	snprintf(text, sizeof(text), "%s\n%s", headline, sv_why(adapter)->text);
+	adapter->ops->explain(adapter, sv_why(adapter)->reason, text);
 }
 
 int sv_check_limit(struct sv_adapter *adapter, const char *name, uint64_t value, const char *limit_name, uint64_t limit)
 {
 	if (value <= limit)
 		return 0;
-	return sv_refuse(&adapter->why, SV_OVER_LIMIT, "%s is %" PRIu64 "; %s is %" PRIu64, name, value, limit_name,
+	return sv_refuse(sv_why(adapter), SV_OVER_LIMIT, "%s is %" PRIu64 "; %s is %" PRIu64, name, value, limit_name,
 			 limit);
 }
 
@@ -55,7 +55,7 @@ int sv_check_mask(struct sv_adapter *adapter, enum sv_reason reason, const char 
 {
 	if (!(mask & ~known))
 		return 0;
-	return sv_refuse(&adapter->why, reason, "%s has the bits %#" PRIx64 ", which this device does not take", name,
+	return sv_refuse(sv_why(adapter), reason, "%s has the bits %#" PRIx64 ", which this device does not take", name,
 			 mask & ~known);
 }
 
@@ -72,7 +72,8 @@ uint32_t sv_index_take(struct sv_adapter *adapter, struct sv_table *table, _Atom
 	if (index)
 		atomic_store_explicit(used, table->used, memory_order_relaxed);
 	else
-		sv_refuse(&adapter->why, SV_EXHAUSTED, "no number is free: the process has %u of these on all devices",
+		sv_refuse(sv_why(adapter), SV_EXHAUSTED,
+			  "no number is free: the process has %u of these on all devices",
 			  table->used ? table->used - 1 : 0);
 	return index;
 }

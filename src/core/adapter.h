@@ -84,6 +84,8 @@ enum sv_direct {
 struct sv_adapter_ops {
 	sv_time (*now)(struct sv_adapter *adapter);
 	uint64_t (*wall_clock_ns)(struct sv_adapter *adapter);
+	/* The calling thread's last failure. */
+	struct sv_why *(*why)(const struct sv_adapter *adapter);
 	/* Returns an enum sv_sent. */
 	int (*send)(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt);
 	/*
@@ -121,8 +123,12 @@ struct sv_adapter {
 	struct sv_random random;
 	void (*retire)(struct sv_object *object, void *structure); /* stands in for free() if it is set */
 	struct sv_limits limits;
-	struct sv_why why;
 };
+
+static inline struct sv_why *sv_why(const struct sv_adapter *adapter)
+{
+	return adapter->ops->why(adapter);
+}
 
 static inline struct sv_context *sv_context_of(struct ibv_context *context)
 {

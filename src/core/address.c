@@ -26,22 +26,22 @@ int sv_check_port(struct sv_adapter *adapter, const char *name, uint32_t port)
 {
 	if (port == 1)
 		return 0;
-	return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "%s is %u; ports count from 1, and phys_port_cnt is 1", name,
+	return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "%s is %u; ports count from 1, and phys_port_cnt is 1", name,
 			 port);
 }
 
 static int with_gid_table(const struct sv_device *device, int error)
 {
-	sv_why_add(&device->adapter->why, "; the GID table has");
+	sv_why_add(sv_why(device->adapter), "; the GID table has");
 	for (int i = 0; i < SV_MAX_GIDS; i++)
 		if (sv_gid_in_use(&device->gids[i]))
-			sv_why_add(&device->adapter->why, " [%d] %s", i, sv_gid_text(device->gids[i].raw).text);
+			sv_why_add(sv_why(device->adapter), " [%d] %s", i, sv_gid_text(device->gids[i].raw).text);
 	return error;
 }
 
 static int check_grh(struct sv_device *device, const struct ibv_global_route *grh)
 {
-	struct sv_why *why = &device->adapter->why;
+	struct sv_why *why = sv_why(device->adapter);
 	const uint8_t *dgid = grh->dgid.raw;
 
 	if (grh->sgid_index >= SV_MAX_GIDS || !sv_gid_in_use(&device->gids[grh->sgid_index]))
@@ -69,7 +69,7 @@ int sv_route_create(struct sv_device *device, const struct ibv_ah_attr *attr, st
 		return error;
 	if (device->ethernet && !attr->is_global)
 		return with_gid_table(device,
-				      sv_refuse(&adapter->why, SV_BAD_ADDRESS,
+				      sv_refuse(sv_why(adapter), SV_BAD_ADDRESS,
 						"ah_attr.is_global is 0, but a GRH is required on an Ethernet port"));
 	*route = (struct sv_route){ .path.sl = attr->sl, .path.global = !!attr->is_global };
 	if (!device->ethernet) {
@@ -200,11 +200,11 @@ int sv_grh_reverse(struct sv_device *device, const struct ibv_wc *wc, const stru
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
 	if (!grh)
-		return sv_refuse(&device->adapter->why, SV_BAD_ADDRESS, "wc_flags has IBV_WC_GRH, but grh is NULL");
+		return sv_refuse(sv_why(device->adapter), SV_BAD_ADDRESS, "wc_flags has IBV_WC_GRH, but grh is NULL");
 	path = read_grh(device, grh);
 	index = reply_gid_index(device, &path);
 	if (index < 0)
-		return with_gid_table(device, sv_refuse(&device->adapter->why, SV_BAD_ADDRESS,
+		return with_gid_table(device, sv_refuse(sv_why(device->adapter), SV_BAD_ADDRESS,
 							"the GRH's destination %s is not this port's",
 							sv_gid_text(path.dgid).text));
 	attr->is_global = 1;

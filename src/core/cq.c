@@ -15,7 +15,7 @@ enum {
 static int check_depth(struct sv_adapter *adapter, int64_t depth)
 {
 	if (depth < 1)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "cqe is %" PRId64 "; it is from 1 to max_cqe, %u",
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "cqe is %" PRId64 "; it is from 1 to max_cqe, %u",
 				 depth, adapter->limits.max_cqe);
 	return sv_check_limit(adapter, "cqe", (uint64_t)depth, "max_cqe", adapter->limits.max_cqe);
 }
@@ -44,13 +44,13 @@ static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr
 	if (adapter->limits.timestamps_exclude_lid && (attr->wc_flags & TIMESTAMPS) &&
 	    (attr->wc_flags & (IBV_WC_EX_WITH_SLID | IBV_WC_EX_WITH_SL)))
 		return sv_refuse(
-			&adapter->why, SV_UNSUPPORTED,
+			sv_why(adapter), SV_UNSUPPORTED,
 			"this adapter has no timestamps together with IBV_WC_EX_WITH_SLID or IBV_WC_EX_WITH_SL");
 	if (attr->channel && attr->channel->context != context)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "channel is of another context");
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "channel is of another context");
 	if ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
 	    (!attr->parent_domain || !sv_pd_of(attr->parent_domain)->parent.pd))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "parent_domain is not a parent domain");
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "parent_domain is not a parent domain");
 	return 0;
 }
 
@@ -156,7 +156,7 @@ int sv_cq_resize(struct sv_cq *cq, int depth)
 	if (error)
 		return error;
 	if ((uint32_t)depth < sv_cq_fill(cq))
-		return sv_refuse(&cq->adapter->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_why(cq->adapter), SV_BAD_ARGUMENT,
 				 "cqe is %d, but CQ %u holds %u unpolled completions", depth, cq->ibv.handle,
 				 sv_cq_fill(cq));
 	return set_depth(cq, (uint32_t)depth);
@@ -242,11 +242,11 @@ void sv_cq_overrun(struct sv_cq *cq)
 	if (cq->ignore_overrun || cq->overrun)
 		return;
 	cq->overrun = true;
-	earlier = cq->adapter->why; /* the completion that did not fit may be a failure's */
-	sv_refuse(&cq->adapter->why, SV_CQ_OVERRUN, "all its %u entries are unpolled; it is fed by", cq->depth);
-	sv_why_add(&cq->adapter->why, " %" PRIu64 " requests in all", sv_cq_count_feeders(cq, &cq->adapter->why));
+	earlier = *sv_why(cq->adapter); /* the completion that did not fit may be a failure's */
+	sv_refuse(sv_why(cq->adapter), SV_CQ_OVERRUN, "all its %u entries are unpolled; it is fed by", cq->depth);
+	sv_why_add(sv_why(cq->adapter), " %" PRIu64 " requests in all", sv_cq_count_feeders(cq, sv_why(cq->adapter)));
 	sv_explain(cq->adapter, "CQ %u (cqe %u) overran: IBV_EVENT_CQ_ERR", cq->ibv.handle, cq->depth);
-	cq->adapter->why = earlier;
+	*sv_why(cq->adapter) = earlier;
 	cq->adapter->ops->async_event(sv_context_of(cq->ibv.context), &event);
 }
 

@@ -17,7 +17,7 @@ uint32_t sv_key_take(struct sv_adapter *adapter, void *object, enum sv_key_kind 
 	struct sv_key_record *record = &records->keys[index];
 
 	if (!index) {
-		sv_refuse(&adapter->why, SV_EXHAUSTED, "no key is free: the process has %u on all devices",
+		sv_refuse(sv_why(adapter), SV_EXHAUSTED, "no key is free: the process has %u on all devices",
 			  adapter->keys.used);
 		return 0;
 	}
@@ -78,14 +78,15 @@ static void add_unknown(struct sv_adapter *adapter, const struct sv_key_use *use
 	const struct sv_key_record *record = sv_key_find(adapter->records, use->key, remote);
 
 	if (use->key && twin && (remote ? twin->lkey : twin->rkey) == use->key)
-		sv_why_add(&adapter->why,
+		sv_why_add(sv_why(adapter),
 			   " is an %s used as an %s: the region of %" PRIu64 " bytes at %#" PRIx64 " has %s %#x",
 			   remote ? "lkey" : "rkey", remote ? "rkey" : "lkey", twin->length, twin->iova,
 			   remote ? "rkey" : "lkey", remote ? twin->rkey : twin->lkey);
 	else if (remote && record && record->kind >= SV_KEY_WINDOW_1 && record->rkey >> 8 == use->key >> 8)
-		sv_why_add(&adapter->why, " is stale: that window's rkey is now %#x", record->rkey);
+		sv_why_add(sv_why(adapter), " is stale: that window's rkey is now %#x", record->rkey);
 	else
-		sv_why_add(&adapter->why, " names no region: it is stale, of another process, or was never given out");
+		sv_why_add(sv_why(adapter),
+			   " names no region: it is stale, of another process, or was never given out");
 }
 
 int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote)
@@ -93,7 +94,7 @@ int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool
 	const struct sv_key_record *record = sv_key_find(adapter->records, use->key, remote);
 	enum sv_key_verdict verdict = sv_key_check(record, use, remote);
 	char needed[SV_FLAG_NAMES_SIZE], given[SV_FLAG_NAMES_SIZE];
-	struct sv_why *why = &adapter->why;
+	struct sv_why *why = sv_why(adapter);
 	int error = sv_refuse(why, remote ? SV_REMOTE_KEY : SV_LOCAL_KEY, "%" PRIu64 " bytes at %#" PRIx64 ": %s 0x%x",
 			      use->length, use->iova, remote ? "rkey" : "lkey", use->key);
 
@@ -122,11 +123,11 @@ int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool
 
 int sv_sges_refuse_fault(struct sv_adapter *adapter, const struct ibv_sge *sge, unsigned count)
 {
-	int error = sv_refuse(&adapter->why, SV_LOCAL_FAULT,
+	int error = sv_refuse(sv_why(adapter), SV_LOCAL_FAULT,
 			      "registered memory was unmapped or protected, or the file under it truncated");
 
 	if (count)
-		sv_why_add(&adapter->why, ": %u bytes at %#" PRIx64 " with lkey %#x%s", sge->length,
+		sv_why_add(sv_why(adapter), ": %u bytes at %#" PRIx64 " with lkey %#x%s", sge->length,
 			   (uint64_t)sge->addr, sge->lkey, count > 1 ? ", or a later SGE" : "");
 	return error;
 }

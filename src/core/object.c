@@ -32,7 +32,7 @@ void *sv_object_create(struct ibv_context *ibv_context, enum sv_kind kind, size_
 		uint32_t limit = *(const uint32_t *)((const char *)&adapter->limits + kinds[kind].limit);
 
 		if (device->objects[kind] >= limit) {
-			*error = sv_refuse(&adapter->why, limit ? SV_EXHAUSTED : SV_UNSUPPORTED,
+			*error = sv_refuse(sv_why(adapter), limit ? SV_EXHAUSTED : SV_UNSUPPORTED,
 					   "the process has %u already; %s is %u", device->objects[kind],
 					   kinds[kind].limit_name, limit);
 			return NULL;
@@ -40,7 +40,7 @@ void *sv_object_create(struct ibv_context *ibv_context, enum sv_kind kind, size_
 	}
 	structure = calloc(1, size);
 	if (!structure) {
-		*error = sv_refuse(&adapter->why, SV_NO_MEMORY, "cannot allocate %zu bytes", size);
+		*error = sv_refuse(sv_why(adapter), SV_NO_MEMORY, "cannot allocate %zu bytes", size);
 		return NULL;
 	}
 	object = (struct sv_object *)(structure + offset);
@@ -70,7 +70,7 @@ int sv_object_check_own(struct sv_adapter *adapter, const struct sv_object *obje
 {
 	if (!sv_object_is_inherited(adapter, object))
 		return 0;
-	return sv_refuse(&adapter->why, SV_INHERITED, "the %s belongs to the process that this one was forked from",
+	return sv_refuse(sv_why(adapter), SV_INHERITED, "the %s belongs to the process that this one was forked from",
 			 what);
 }
 
@@ -122,7 +122,7 @@ static bool name_holder(struct sv_why *why, enum sv_kind kind, struct sv_object 
 int sv_object_check_unused(struct ibv_context *context, const struct sv_object *object, const void *ibv,
 			   const char *what, uint32_t number)
 {
-	struct sv_why *why = &sv_adapter_of(context)->why;
+	struct sv_why *why = sv_why(sv_adapter_of(context));
 	struct sv_object *other;
 	unsigned named = 0;
 	int error;

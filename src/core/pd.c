@@ -30,9 +30,9 @@ int sv_parent_domain_create(struct ibv_context *context, const struct ibv_parent
 	if (error)
 		return error;
 	if (!attr->pd || attr->pd->context != context || (attr->td && attr->td->context != context))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "pd is NULL, or pd or td is of another context");
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "pd is NULL, or pd or td is of another context");
 	if (allocators && (!attr->alloc || !attr->free))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT,
 				 "IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS needs both alloc and free");
 	*made = pd = SV_OBJECT_CREATE(context, SV_KIND_PD, struct sv_pd, &error);
 	if (!pd)
@@ -102,7 +102,7 @@ int sv_buffer_create(struct sv_adapter *adapter, struct sv_buffer *buffer, struc
 	}
 	if (buffer->memory)
 		return 0;
-	return sv_refuse(&adapter->why, SV_NO_MEMORY, "%s has no %zu bytes for a queue",
+	return sv_refuse(sv_why(adapter), SV_NO_MEMORY, "%s has no %zu bytes for a queue",
 			 buffer->lender ? "the parent domain's allocator" : "the heap", size);
 }
 

@@ -26,9 +26,9 @@ int sv_qp_check_extensions(struct sv_adapter *adapter, const struct ibv_qp_init_
 
 	if (type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER || (xrc && !adapter->limits.xrc) ||
 	    (type == IBV_QPT_UC && !adapter->limits.uc))
-		return sv_refuse(&adapter->why, SV_UNSUPPORTED, "the device has no %s", sv_qp_type_name(type));
+		return sv_refuse(sv_why(adapter), SV_UNSUPPORTED, "the device has no %s", sv_qp_type_name(type));
 	if (!xrc && type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "qp_type is %d, which is no type of QP", type);
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "qp_type is %d, which is no type of QP", type);
 	if ((error = sv_check_mask(adapter, SV_UNSUPPORTED, "comp_mask", attr->comp_mask,
 				   adapter->limits.extended_qp ? KNOWN_MASK
 							       : KNOWN_MASK & ~IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)))
@@ -42,7 +42,7 @@ int sv_qp_check_extensions(struct sv_adapter *adapter, const struct ibv_qp_init_
 static int check_objects(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
-	struct sv_why *why = &adapter->why;
+	struct sv_why *why = sv_why(adapter);
 	struct sv_srq *srq = sv_srq_of(attr->srq);
 
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || attr->pd->context != context)

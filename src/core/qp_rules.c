@@ -93,7 +93,7 @@ static int check_mask(struct sv_qp *qp, unsigned to, unsigned mask)
 {
 	const struct transition *transition = to <= IBV_QPS_ERR ? &transitions[qp->state][to] : NULL;
 	enum column column = column_of(qp->ibv.qp_type);
-	struct sv_why *why = &qp->adapter->why;
+	struct sv_why *why = sv_why(qp->adapter);
 	char names[SV_FLAG_NAMES_SIZE];
 	unsigned missing, extra;
 	int error = 0;
@@ -139,7 +139,7 @@ static int check_ranges(struct sv_qp *qp, const struct ibv_qp_attr *attr, unsign
 
 	for (size_t i = 0; i < SV_COUNT(ranges); i++)
 		if ((mask & ranges[i].bit) && (ranges[i].value < ranges[i].low || ranges[i].value > ranges[i].high))
-			return sv_refuse(&qp->adapter->why, SV_BAD_ARGUMENT, "%s is %u; its range is %u to %u",
+			return sv_refuse(sv_why(qp->adapter), SV_BAD_ARGUMENT, "%s is %u; its range is %u to %u",
 					 ranges[i].name, ranges[i].value, ranges[i].low, ranges[i].high);
 	return 0;
 }
@@ -147,7 +147,7 @@ static int check_ranges(struct sv_qp *qp, const struct ibv_qp_attr *attr, unsign
 int sv_qp_check_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	unsigned to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
-	struct sv_why *why = &qp->adapter->why, cause;
+	struct sv_why *why = sv_why(qp->adapter), cause;
 	struct sv_route route;
 	int error = check_mask(qp, to, (unsigned)mask);
 

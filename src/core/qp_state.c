@@ -83,11 +83,11 @@ static void explain_flush(struct sv_qp *qp, uint64_t wr_id)
 	if (!qp->cause || qp->flush_explained)
 		return;
 	qp->flush_explained = true;
-	earlier = qp->adapter->why;
-	sv_refuse(&qp->adapter->why, SV_FLUSHED, "the first error was %s", qp->cause);
+	earlier = *sv_why(qp->adapter);
+	sv_refuse(sv_why(qp->adapter), SV_FLUSHED, "the first error was %s", qp->cause);
 	sv_explain(qp->adapter, "%s: wr_id %" PRIu64 " and all after it end with IBV_WC_WR_FLUSH_ERR",
 		   sv_qp_name(qp).text, wr_id);
-	qp->adapter->why = earlier;
+	*sv_why(qp->adapter) = earlier;
 }
 
 static void flush_sends(struct sv_qp *qp, bool silently)
@@ -131,7 +131,7 @@ void sv_qp_flush(struct sv_qp *qp)
 /* A requester on a lossless route runs no timer, and would wait for these for ever. */
 static void drop_responses(struct sv_qp *qp)
 {
-	struct sv_why *why = &qp->adapter->why, saved;
+	struct sv_why *why = sv_why(qp->adapter), saved;
 
 	if (!qp->resp.response_count && !qp->resp.ack_due)
 		return;

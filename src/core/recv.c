@@ -153,7 +153,7 @@ static sv_cold int refuse_length(struct sv_qp *qp, uint64_t needed)
 {
 	const struct sv_recv *recv = &qp->resp.recv;
 
-	return sv_refuse(&qp->adapter->why, SV_LOCAL_LENGTH,
+	return sv_refuse(sv_why(qp->adapter), SV_LOCAL_LENGTH,
 			 "the message needs %" PRIu64 " bytes or more%s; receive wr_id %" PRIu64 " holds %u", needed,
 			 qp->ibv.qp_type == IBV_QPT_UD ? ", the 40 of the GRH included" : "", recv->wr_id,
 			 recv->length);
@@ -195,7 +195,7 @@ static sv_cold void explain_incomplete(struct sv_qp *qp, uint32_t request_length
 {
 	const struct sv_recv *recv = &qp->resp.recv;
 
-	sv_refuse(&qp->adapter->why, SV_RENDEZVOUS,
+	sv_refuse(sv_why(qp->adapter), SV_RENDEZVOUS,
 		  "tag %#" PRIx64 " offers %u bytes to a buffer of %u, in a request of %u; max_rndv_hdr_size is %u",
 		  recv->tag_info.tag, be32toh(recv->tag->request.rvh.len), recv->length, request_length,
 		  qp->adapter->limits.max_rndv_hdr_size);
@@ -365,7 +365,7 @@ void sv_recv_complete_rendezvous(struct sv_qp *qp, struct sv_tag *tag, enum ibv_
 
 void sv_recv_refuse_empty(struct sv_qp *qp, const struct sv_srq *srq)
 {
-	struct sv_why *why = &qp->adapter->why;
+	struct sv_why *why = sv_why(qp->adapter);
 
 	if (srq)
 		sv_refuse(why, SV_RNR_RETRIES, "QP %u has no receive: its SRQ %u is empty%s", qp->ibv.qp_num,

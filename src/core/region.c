@@ -25,17 +25,17 @@ int sv_region_check(struct sv_adapter *adapter, struct sv_region *region)
 	if (error)
 		return error;
 	if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) && !(access & IBV_ACCESS_LOCAL_WRITE))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT,
 				 "access is %s, which needs IBV_ACCESS_LOCAL_WRITE too, for %" PRIu64 " bytes at %p",
 				 sv_access_names(access, names, sizeof(names)), region->length, region->address);
 	if ((access & IBV_ACCESS_ON_DEMAND) && !adapter->limits.on_demand_paging)
-		return sv_refuse(&adapter->why, SV_UNSUPPORTED, "the device has no on-demand paging");
+		return sv_refuse(sv_why(adapter), SV_UNSUPPORTED, "the device has no on-demand paging");
 	if (access & SV_ACCESS_FLUSH_PERSISTENT)
-		return sv_refuse(&adapter->why, SV_UNSUPPORTED, "the device has no persistent memory");
+		return sv_refuse(sv_why(adapter), SV_UNSUPPORTED, "the device has no persistent memory");
 	if (access & IBV_ACCESS_ZERO_BASED)
 		region->iova = 0;
 	if (region->length > UINTPTR_MAX - (uintptr_t)region->address || region->length > UINT64_MAX - region->iova)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT,
 				 "%" PRIu64 " bytes at %p, iova %#" PRIx64 ", wrap round the address space",
 				 region->length, region->address, region->iova);
 	return implicit ? 0
@@ -123,8 +123,9 @@ static int check_unbound(struct sv_mr *mr)
 	int error = sv_object_check_unused(mr->ibv.context, &mr->object, mr, "MR", mr->ibv.handle);
 
 	if (error)
-		sv_why_add(&sv_adapter_of(mr->ibv.context)->why, "; it has lkey %#x and rkey %#x, for %zu bytes at %p",
-			   mr->ibv.lkey, mr->ibv.rkey, mr->ibv.length, mr->ibv.addr);
+		sv_why_add(sv_why(sv_adapter_of(mr->ibv.context)),
+			   "; it has lkey %#x and rkey %#x, for %zu bytes at %p", mr->ibv.lkey, mr->ibv.rkey,
+			   mr->ibv.length, mr->ibv.addr);
 	return error;
 }
 
@@ -155,7 +156,7 @@ int sv_mr_destroy(struct sv_mr *mr)
 
 int sv_dm_copy(struct sv_dm *dm, uint64_t offset, void *host, size_t length, bool to_device)
 {
-	struct sv_why *why = &sv_adapter_of(dm->ibv.context)->why;
+	struct sv_why *why = sv_why(sv_adapter_of(dm->ibv.context));
 
 	if (offset > dm->length || length > dm->length - offset || offset % DM_UNIT || length % DM_UNIT)
 		return sv_refuse(why, SV_BAD_ARGUMENT,
@@ -175,9 +176,9 @@ static int check_dm(struct sv_context *context, const struct ibv_alloc_dm_attr *
 	int error;
 
 	if (!limit)
-		return sv_refuse(&adapter->why, SV_UNSUPPORTED, "the device has no memory of its own");
+		return sv_refuse(sv_why(adapter), SV_UNSUPPORTED, "the device has no memory of its own");
 	if (!attr->length)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "length is 0");
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "length is 0");
 	if ((error = sv_check_mask(adapter, SV_BAD_ARGUMENT, "comp_mask", attr->comp_mask, 0)) ||
 	    (error = sv_check_limit(adapter, "length", attr->length, "max_dm_size", limit)) ||
 	    (error = sv_check_limit(adapter, "log_align_req", attr->log_align_req, "the most", MAX_DM_LOG_ALIGN)))
@@ -185,7 +186,7 @@ static int check_dm(struct sv_context *context, const struct ibv_alloc_dm_attr *
 	LIST_FOREACH (object, &context->objects[SV_KIND_DM], link)
 		in_use += sv_container_of(object, struct sv_dm, object)->length;
 	if (in_use + attr->length > limit)
-		return sv_refuse(&adapter->why, SV_EXHAUSTED,
+		return sv_refuse(sv_why(adapter), SV_EXHAUSTED,
 				 "length is %zu, with %" PRIu64 " bytes in use; max_dm_size is %" PRIu64, attr->length,
 				 in_use, limit);
 	return 0;
@@ -204,7 +205,7 @@ int sv_dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *at
 	dm->memory = aligned_alloc(alignment, sv_round_up(attr->length, alignment));
 	if (!dm->memory) {
 		sv_object_destroy(context, SV_KIND_DM, &dm->object, dm);
-		return sv_refuse(&adapter->why, SV_NO_MEMORY, "cannot allocate %zu bytes", attr->length);
+		return sv_refuse(sv_why(adapter), SV_NO_MEMORY, "cannot allocate %zu bytes", attr->length);
 	}
 	dm->length = attr->length;
 	memset(dm->memory, 0, dm->length);

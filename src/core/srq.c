@@ -20,9 +20,9 @@ int sv_rq_create(struct sv_adapter *adapter, struct sv_rq *rq, struct ibv_pd *pd
 static sv_cold int refuse_receive(struct sv_adapter *adapter, const struct sv_rq *rq, const struct ibv_recv_wr *wr)
 {
 	if ((uint32_t)wr->num_sge > rq->max_sge)
-		return sv_refuse(&adapter->why, SV_OVER_LIMIT, "wr_id %" PRIu64 " has num_sge %d; max_recv_sge is %u",
+		return sv_refuse(sv_why(adapter), SV_OVER_LIMIT, "wr_id %" PRIu64 " has num_sge %d; max_recv_sge is %u",
 				 wr->wr_id, wr->num_sge, rq->max_sge);
-	return sv_refuse(&adapter->why, SV_EXHAUSTED,
+	return sv_refuse(sv_why(adapter), SV_EXHAUSTED,
 			 "wr_id %" PRIu64 " does not fit: %u receives are posted; max_recv_wr is %u", wr->wr_id,
 			 sv_rq_fill(rq), rq->depth);
 }
@@ -52,11 +52,11 @@ static int check_tag_matching(struct sv_adapter *adapter, const struct ibv_srq_i
 	int error;
 
 	if (!limits->max_num_tags)
-		return sv_refuse(&adapter->why, SV_UNSUPPORTED, "the device has no tag matching");
+		return sv_refuse(sv_why(adapter), SV_UNSUPPORTED, "the device has no tag matching");
 	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_TM))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "IBV_SRQT_TM needs IBV_SRQ_INIT_ATTR_TM");
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "IBV_SRQT_TM needs IBV_SRQ_INIT_ATTR_TM");
 	if (!attr->tm_cap.max_num_tags)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "tm_cap.max_num_tags is 0");
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "tm_cap.max_num_tags is 0");
 	if ((error = sv_check_limit(adapter, "tm_cap.max_num_tags", attr->tm_cap.max_num_tags, "tm_caps.max_num_tags",
 				    limits->max_num_tags)))
 		return error;
@@ -66,7 +66,7 @@ static int check_tag_matching(struct sv_adapter *adapter, const struct ibv_srq_i
 static int check_attr(struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr, enum ibv_srq_type type)
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
-	struct sv_why *why = &adapter->why;
+	struct sv_why *why = sv_why(adapter);
 	int error;
 
 	if (!adapter->limits.max_srq || (type == IBV_SRQT_XRC && !adapter->limits.xrc))
@@ -180,7 +180,7 @@ int sv_srq_modify(struct sv_srq *srq, struct ibv_srq_attr *attr, int mask)
 		if ((error = sv_check_limit(adapter, "max_wr", attr->max_wr, "max_srq_wr", adapter->limits.max_srq_wr)))
 			return error;
 		if (!attr->max_wr || attr->max_wr < sv_rq_fill(&srq->rq))
-			return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "max_wr is %u, and SRQ %u holds %u receives",
+			return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "max_wr is %u, and SRQ %u holds %u receives",
 					 attr->max_wr, srq->ibv.handle, sv_rq_fill(&srq->rq));
 		depth = sv_queue_depth(adapter, attr->max_wr, adapter->limits.max_srq_wr);
 	}

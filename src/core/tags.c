@@ -46,7 +46,7 @@ int sv_tags_create(struct sv_adapter *adapter, uint32_t capacity, struct sv_tags
 	}
 	if (!tags || !tags->entries || !tags->buckets || !tags->classes) {
 		sv_tags_destroy(tags);
-		return sv_refuse(&adapter->why, SV_NO_MEMORY, "cannot allocate a list of %u tags", capacity);
+		return sv_refuse(sv_why(adapter), SV_NO_MEMORY, "cannot allocate a list of %u tags", capacity);
 	}
 	*made = tags;
 	return 0;
@@ -214,12 +214,12 @@ static int add(struct sv_srq *srq, struct ibv_ops_wr *wr)
 	struct sv_tag *entry;
 
 	if (sv_unlikely(count > srq->adapter->limits.max_tag_sge))
-		return sv_refuse(&srq->adapter->why, SV_OVER_LIMIT,
+		return sv_refuse(sv_why(srq->adapter), SV_OVER_LIMIT,
 				 "wr_id %" PRIu64 " has num_sge %d; tm_caps.max_sge is %u", wr->wr_id,
 				 wr->tm.add.num_sge, srq->adapter->limits.max_tag_sge);
 	entry = allocate(srq->tags);
 	if (sv_unlikely(!entry))
-		return sv_refuse(&srq->adapter->why, SV_EXHAUSTED,
+		return sv_refuse(sv_why(srq->adapter), SV_EXHAUSTED,
 				 "wr_id %" PRIu64 " does not fit: the list is full; tm_cap.max_num_tags is %u",
 				 wr->wr_id, srq->tags->capacity);
 	entry->sge_count = (uint8_t)count;
@@ -254,9 +254,9 @@ static int run(struct sv_srq *srq, struct ibv_ops_wr *wr)
 	int error;
 
 	if (sv_unlikely(!tags))
-		return sv_refuse(&srq->adapter->why, SV_BAD_ARGUMENT, "the SRQ is not of type IBV_SRQT_TM");
+		return sv_refuse(sv_why(srq->adapter), SV_BAD_ARGUMENT, "the SRQ is not of type IBV_SRQT_TM");
 	if (sv_unlikely((unsigned)wr->opcode > IBV_WR_TAG_SYNC))
-		return sv_refuse(&srq->adapter->why, SV_BAD_ARGUMENT, "wr_id %" PRIu64 " has the unknown opcode %d",
+		return sv_refuse(sv_why(srq->adapter), SV_BAD_ARGUMENT, "wr_id %" PRIu64 " has the unknown opcode %d",
 				 wr->wr_id, wr->opcode);
 	if (wr->opcode == IBV_WR_TAG_ADD && (error = add(srq, wr)))
 		return error;

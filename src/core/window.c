@@ -10,7 +10,7 @@ int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made)
 	int error;
 
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "type is %d; it is IBV_MW_TYPE_1 or IBV_MW_TYPE_2",
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "type is %d; it is IBV_MW_TYPE_1 or IBV_MW_TYPE_2",
 				 type);
 	mw = SV_OBJECT_CREATE(pd->context, SV_KIND_MW, struct sv_mw, &error);
 	if (!mw)
@@ -68,7 +68,7 @@ int sv_mw_bind(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, const s
 	struct sv_key_use use = { bind->region_lkey, pd, 0, IBV_ACCESS_MW_BIND, bind->iova, bind->length };
 	struct sv_mw *mw = find_window(adapter, bind->window_rkey);
 	bool zero_based = bind->access & IBV_ACCESS_ZERO_BASED;
-	struct sv_why *why = &adapter->why;
+	struct sv_why *why = sv_why(adapter);
 	struct sv_key_record *record;
 	struct iovec piece = { 0 };
 
@@ -110,15 +110,16 @@ int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, u
 	const struct sv_key_record *record;
 
 	if (!mw || mw->ibv.type != IBV_MW_TYPE_2 || mw->ibv.pd->handle != pd)
-		return sv_refuse(&adapter->why, reason, "rkey %#x, to be invalidated, is no type 2 window of PD %u",
+		return sv_refuse(sv_why(adapter), reason, "rkey %#x, to be invalidated, is no type 2 window of PD %u",
 				 rkey, pd);
 	record = &adapter->records->keys[mw->ibv.handle];
 	if (record->rkey != rkey)
-		return sv_refuse(&adapter->why, reason, "rkey %#x, to be invalidated, is stale: the window has %#x",
+		return sv_refuse(sv_why(adapter), reason, "rkey %#x, to be invalidated, is stale: the window has %#x",
 				 rkey, record->rkey);
 	if (qp_num && mw->mr && record->qp != qp_num)
-		return sv_refuse(&adapter->why, reason, "rkey %#x, to be invalidated, is bound to QP %u, not to QP %u",
-				 rkey, record->qp, qp_num);
+		return sv_refuse(sv_why(adapter), reason,
+				 "rkey %#x, to be invalidated, is bound to QP %u, not to QP %u", rkey, record->qp,
+				 qp_num);
 	unbind(adapter, mw);
 	return 0;
 }

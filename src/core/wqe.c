@@ -57,7 +57,7 @@ static sv_cold int refuse_full(struct sv_qp *qp, const struct ibv_send_wr *wr)
 		unsignaled += !(sv_sq_at(sq, sq->posted - back)->flags & IBV_SEND_SIGNALED);
 	for (uint32_t at = sv_cq_oldest(qp->send_cq); sv_cq_has(qp->send_cq, at); at++)
 		unpolled += qp->send_cq->entries[at & qp->send_cq->mask].release == &sq->program_freed;
-	return sv_refuse(&qp->adapter->why, SV_QUEUE_FULL,
+	return sv_refuse(sv_why(qp->adapter), SV_QUEUE_FULL,
 			 "wr_id %" PRIu64
 			 " does not fit: max_send_wr is %u, and the send queue holds %u posted requests; "
 			 "%u are unsignaled, and %u completions are unpolled",
@@ -66,7 +66,7 @@ static sv_cold int refuse_full(struct sv_qp *qp, const struct ibv_send_wr *wr)
 
 static sv_cold int refuse_request(struct sv_qp *qp, const struct ibv_send_wr *wr)
 {
-	struct sv_why *why = &qp->adapter->why;
+	struct sv_why *why = sv_why(qp->adapter);
 
 	if (sv_object_check_own(qp->adapter, &qp->object, "QP"))
 		return EINVAL;
@@ -90,9 +90,9 @@ static sv_cold int refuse_inline(struct sv_qp *qp, const struct ibv_send_wr *wr)
 	for (int i = 0; i < wr->num_sge; i++)
 		length += wr->sg_list[i].length;
 	if (length <= qp->attr.cap.max_inline_data)
-		return sv_refuse(&qp->adapter->why, SV_UNMAPPED, "wr_id %" PRIu64 " has inline data that is not mapped",
-				 wr->wr_id);
-	return sv_refuse(&qp->adapter->why, SV_OVER_LIMIT,
+		return sv_refuse(sv_why(qp->adapter), SV_UNMAPPED,
+				 "wr_id %" PRIu64 " has inline data that is not mapped", wr->wr_id);
+	return sv_refuse(sv_why(qp->adapter), SV_OVER_LIMIT,
 			 "wr_id %" PRIu64 " has %" PRIu64 " bytes with IBV_SEND_INLINE; max_inline_data is %u",
 			 wr->wr_id, length, qp->attr.cap.max_inline_data);
 }
@@ -123,7 +123,7 @@ static sv_always_inline int take_data(struct sv_qp *qp, const struct ibv_send_wr
 static int take_datagram(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe *wqe)
 {
 	if (sv_unlikely(!wr->wr.ud.ah))
-		return sv_refuse(&qp->adapter->why, SV_BAD_ARGUMENT, "wr_id %" PRIu64 " has no wr.ud.ah", wr->wr_id);
+		return sv_refuse(sv_why(qp->adapter), SV_BAD_ARGUMENT, "wr_id %" PRIu64 " has no wr.ud.ah", wr->wr_id);
 	*sv_wqe_route(qp, wqe) = sv_ah_of(wr->wr.ud.ah)->route;
 	wqe->ud.qp = wr->wr.ud.remote_qpn & 0xffffff;
 	/* A Q_Key with its high bit set stands for the QP's own. */
@@ -138,7 +138,7 @@ static int take_bind(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_w
 	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
 
 	if (!wr->bind_mw.mw || (!info->mr && info->length))
-		return sv_refuse(&qp->adapter->why, SV_BAD_ARGUMENT, "wr_id %" PRIu64 " binds with a NULL mw or mr",
+		return sv_refuse(sv_why(qp->adapter), SV_BAD_ARGUMENT, "wr_id %" PRIu64 " binds with a NULL mw or mr",
 				 wr->wr_id);
 	wqe->length = wqe->sge_count = 0;
 	memcpy(wqe->sge,
@@ -266,9 +266,9 @@ static sv_cold int refuse_receive(struct sv_qp *qp, const struct ibv_recv_wr *wr
 	if (sv_object_check_own(qp->adapter, &qp->object, "QP"))
 		return EINVAL;
 	if (!qp->rq.max_sge)
-		return sv_refuse(&qp->adapter->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_why(qp->adapter), SV_BAD_ARGUMENT,
 				 "wr_id %" PRIu64 " is for a QP with no receive queue: post it to the SRQ", wr->wr_id);
-	return sv_refuse(&qp->adapter->why, SV_BAD_STATE,
+	return sv_refuse(sv_why(qp->adapter), SV_BAD_STATE,
 			 "wr_id %" PRIu64 " is posted in IBV_QPS_RESET; receives need IBV_QPS_INIT or later",
 			 wr->wr_id);
 }

@@ -28,7 +28,7 @@ static void take_note(const struct sv_pkt *pkt, unsigned slot)
 
 static sv_cold void drop(const struct sv_pkt *pkt, const struct sv_qp *qp, uint8_t device)
 {
-	struct sv_why *why = &sv_rt.adapter.why;
+	struct sv_why *why = sv_thread_why();
 
 	sv_count(counters_of(device), SV_COUNT_DROP_NO_QP, 1);
 	if (!qp)

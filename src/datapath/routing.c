@@ -61,8 +61,8 @@ void sv_route_resolve(struct sv_device *device, struct sv_route *route)
 }
 
 #define LOST(device, ...)                                                                                              \
-	(sv_count((device)->counters, SV_COUNT_DROP_NO_ROUTE, 1),                                                      \
-	 sv_refuse(&sv_rt.adapter.why, SV_RETRIES, __VA_ARGS__), SV_SEND_LOST)
+	(sv_count((device)->counters, SV_COUNT_DROP_NO_ROUTE, 1), sv_refuse(sv_thread_why(), SV_RETRIES, __VA_ARGS__), \
+	 SV_SEND_LOST)
 
 static sv_cold enum sv_sent nowhere(struct sv_device *device, const struct sv_path *path)
 {
@@ -181,8 +181,8 @@ void sv_datapath_dropped(sv_unused struct sv_qp *qp, const struct sv_pkt *pkt)
 		.dest_qp = pkt->src_qp,
 		.src_qp = pkt->dest_qp,
 		.psn = pkt->psn,
-		.length = (uint32_t)strlen(sv_rt.adapter.why.text),
-		.data = (const uint8_t *)sv_rt.adapter.why.text,
+		.length = (uint32_t)strlen(sv_thread_why()->text),
+		.data = (const uint8_t *)sv_thread_why()->text,
 	};
 
 	if ((pkt->flags & SV_PKT_FROM_WIRE) || (transport != SV_RC && transport != SV_XRC) ||

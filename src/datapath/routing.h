@@ -10,7 +10,7 @@ void sv_route_resolve(struct sv_device *device, struct sv_route *route);
 
 /*
  * Hands a packet to its link, past the tap. `slot` is the process for SV_ROUTE_LOCAL. On SV_SEND_LOST the reason is in
- * adapter.why.
+ * sv_thread_why().
  */
 enum sv_sent sv_route_send(struct sv_device *device, const struct sv_route *route, unsigned slot,
 			   const struct sv_pkt *pkt);

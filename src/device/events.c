@@ -218,8 +218,8 @@ static bool await(struct tally tally, const uint32_t *fetched, const char *what,
 		if (left <= 0 || explained)
 			continue;
 		explained = true;
-		sv_refuse(&sv_rt.adapter.why, SV_HANG,
-			  "%d of its %u events were fetched but never acknowledged with %s", left, wanted, verb);
+		sv_refuse(sv_thread_why(), SV_HANG, "%d of its %u events were fetched but never acknowledged with %s",
+			  left, wanted, verb);
 		sv_explain(&sv_rt.adapter, "%s %u has been waiting for %d seconds", what, number, HANG_SECONDS);
 	}
 	return waited;

@@ -114,7 +114,7 @@ int sv_ports_create(void)
 	error = -follow_interfaces(false);
 	if (!error || !sv_rt.settings.roce)
 		return 0;
-	sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "--roce cannot use %s: %s",
+	sv_refuse(sv_thread_why(), SV_SYSTEM, "--roce cannot use %s: %s",
 		  strcmp(sv_rt.settings.roce, "1") != 0 ? sv_rt.settings.roce : "the interfaces", strerror(error));
 	return error;
 }

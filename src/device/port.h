@@ -3,7 +3,7 @@
 
 #include "process/runtime.h"
 
-/* Fills in sv_rt.devices. Needs the fabric's path, not a slot. Returns an errno, with the facts in adapter.why. */
+/* Fills in sv_rt.devices. Needs the fabric's path, not a slot. Returns an errno, with the facts in sv_thread_why(). */
 int sv_ports_create(void);
 
 /*

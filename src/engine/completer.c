@@ -53,7 +53,8 @@ static sv_cold void take_nak(struct sv_qp *qp, const struct sv_pkt *pkt)
 	} else if (pkt->syndrome == SV_NAK_ACCESS || pkt->syndrome == SV_NAK_OPERATION) {
 		sv_retry_fail_remote(qp, pkt->syndrome == SV_NAK_ACCESS ? SV_REMOTE_KEY : SV_REMOTE_OPERATION);
 	} else {
-		sv_refuse(&qp->adapter->why, SV_BAD_RESPONSE, "the peer sent the unknown syndrome %#x", pkt->syndrome);
+		sv_refuse(sv_why(qp->adapter), SV_BAD_RESPONSE, "the peer sent the unknown syndrome %#x",
+			  pkt->syndrome);
 		sv_qp_fail_send(qp, IBV_WC_BAD_RESP_ERR);
 	}
 }
@@ -80,14 +81,15 @@ static int take_response(struct sv_qp *qp, const struct sv_wqe *wqe, const struc
 
 	if (!(wqe->flags & SV_WQE_RD_ATOMIC) || atomic != ((pkt->opcode & SV_OPERATION_MASK) == SV_ATOMIC_ACK) ||
 	    (pkt->flags & SV_PKT_BY_REF))
-		return sv_refuse(&qp->adapter->why, SV_BAD_RESPONSE, "the peer answered with opcode %#x", pkt->opcode);
+		return sv_refuse(sv_why(qp->adapter), SV_BAD_RESPONSE, "the peer answered with opcode %#x",
+				 pkt->opcode);
 	*psns = atomic ? 1 : sv_psns_for(qp, pkt->length);
 	*ends = *psns == part_left || done_psns + *psns == wqe->psns;
 	if (atomic)
 		return store(qp, wqe, 0, &pkt->value, sizeof(pkt->value));
 	if (*psns > sv_min(pkt->mtu ? part_left : 1, sv_psn_span(pkt->psn, qp->req.highest)) ||
 	    pkt->length != sv_min(remaining, (uint64_t)*psns << qp->mtu_shift))
-		return sv_refuse(&qp->adapter->why, SV_BAD_RESPONSE,
+		return sv_refuse(sv_why(qp->adapter), SV_BAD_RESPONSE,
 				 "a response has %u bytes, with %u still to come; path_mtu is %u bytes here, and may "
 				 "differ there",
 				 pkt->length, remaining, 1U << qp->mtu_shift);
@@ -104,7 +106,7 @@ static sv_noinline void take_rd_atomic_response(struct sv_qp *qp, const struct s
 		return;
 	wqe = sv_sq_at(&qp->sq, qp->sq.done);
 	if (take_response(qp, wqe, pkt, &psns, &ends)) {
-		sv_qp_fail_send(qp, sv_reasons[qp->adapter->why.reason].status);
+		sv_qp_fail_send(qp, sv_reasons[sv_why(qp->adapter)->reason].status);
 		return;
 	}
 	if (ends && qp->req.rd_atomic_in_flight && qp->req.psn != qp->req.unacked)

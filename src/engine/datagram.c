@@ -30,7 +30,7 @@ static sv_cold void wrong_qkey(struct sv_qp *qp, const struct sv_pkt *pkt)
 	sv_count(qp->device->counters, SV_COUNT_DROP_QKEY, 1);
 	if (pkt->flags & SV_PKT_FROM_WIRE)
 		return;
-	sv_refuse(&qp->adapter->why, SV_DROPPED, "its remote_qkey is 0x%x, and this QP's qkey is 0x%x", pkt->qkey,
+	sv_refuse(sv_why(qp->adapter), SV_DROPPED, "its remote_qkey is 0x%x, and this QP's qkey is 0x%x", pkt->qkey,
 		  qp->attr.qkey);
 	sv_explain(qp->adapter, "%s: a datagram from QP %u was dropped", sv_qp_name(qp).text, pkt->src_qp);
 }
@@ -53,7 +53,7 @@ void sv_datagram_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t trai
 		return;
 	}
 	if (sv_unlikely(store(qp, pkt, traits))) {
-		sv_qp_fail_recv(qp, sv_reasons[qp->adapter->why.reason].status);
+		sv_qp_fail_recv(qp, sv_reasons[sv_why(qp->adapter)->reason].status);
 		return;
 	}
 	arrival = sv_arrival_of(pkt, traits, SV_GRH_BYTES + pkt->length);

@@ -83,7 +83,7 @@ sv_noinline bool sv_engine_run_ready(struct sv_adapter *adapter)
 	for (; waiting && (qp = TAILQ_FIRST(&adapter->ready)); waiting--) {
 		sv_qp_unschedule(qp);
 		if (qp->lost_completion && sv_qp_receives(qp)) {
-			sv_refuse(&adapter->why, SV_CQ_OVERRUN, "it had a completion for a CQ that has overrun");
+			sv_refuse(sv_why(adapter), SV_CQ_OVERRUN, "it had a completion for a CQ that has overrun");
 			sv_qp_fail(qp, IBV_EVENT_QP_FATAL);
 		}
 		sent |= transmit(qp);
@@ -100,7 +100,7 @@ static sv_always_inline bool is_from_peer(const struct sv_qp *qp, const struct s
 
 static sv_cold void turn_away(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits, bool suits)
 {
-	struct sv_why *why = &qp->adapter->why;
+	struct sv_why *why = sv_why(qp->adapter);
 	uint32_t number = qp->ibv.qp_num;
 
 	sv_count(qp->device->counters, suits && sv_qp_receives(qp) ? SV_COUNT_DROP_WRONG_PEER : SV_COUNT_DROP_NO_QP, 1);

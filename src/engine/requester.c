@@ -25,7 +25,7 @@ static sv_cold enum sv_turn fail(struct sv_qp *qp, enum ibv_wc_status status)
 
 static sv_cold enum sv_turn fail_for_reason(struct sv_qp *qp)
 {
-	return fail(qp, sv_reasons[qp->adapter->why.reason].status);
+	return fail(qp, sv_reasons[sv_why(qp->adapter)->reason].status);
 }
 
 static enum sv_turn finish(struct sv_qp *qp)
@@ -36,7 +36,7 @@ static enum sv_turn finish(struct sv_qp *qp)
 
 static int refuse_length(struct sv_qp *qp, const struct sv_wqe *wqe)
 {
-	struct sv_why *why = &qp->adapter->why;
+	struct sv_why *why = sv_why(qp->adapter);
 
 	if (qp->ibv.qp_type == IBV_QPT_UD)
 		return sv_refuse(why, SV_LOCAL_LENGTH, "the datagram has %u bytes; the MTU is %u", wqe->length,
@@ -55,7 +55,7 @@ static sv_noinline enum sv_turn do_locally(struct sv_qp *qp, const struct sv_wqe
 	if (!is_idle(qp))
 		return SV_TURN_WAIT;
 	if (wqe->injected) {
-		sv_refuse(&qp->adapter->why, SV_INJECTED, "--fault chose this status");
+		sv_refuse(sv_why(qp->adapter), SV_INJECTED, "--fault chose this status");
 		return fail(qp, wqe->injected);
 	}
 	if (wqe->opcode == IBV_WR_BIND_MW) {
@@ -174,7 +174,7 @@ static sv_always_inline void note_sent(struct sv_qp *qp, const struct sv_pkt *pk
 		sv_retry_sent(qp, sv_psn_add(req->psn, SV_PSN_MASK), first_time && (pkt->flags & SV_PKT_ACK_REQUEST),
 			      was_idle);
 	if (sv_unlikely(sent == SV_SEND_LOST))
-		sv_engine_loss(qp, qp->adapter->why.text, strlen(qp->adapter->why.text));
+		sv_engine_loss(qp, sv_why(qp->adapter)->text, strlen(sv_why(qp->adapter)->text));
 }
 
 static enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe)

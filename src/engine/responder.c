@@ -24,7 +24,7 @@ struct request {
 	struct sv_srq *srq;
 };
 
-#define REFUSE(qp, verdict, ...) (sv_refuse(&(qp)->adapter->why, SV_REMOTE_INVALID, __VA_ARGS__), (verdict))
+#define REFUSE(qp, verdict, ...) (sv_refuse(sv_why((qp)->adapter), SV_REMOTE_INVALID, __VA_ARGS__), (verdict))
 
 static enum verdict find_xrc_srq(struct sv_qp *qp, struct request *request)
 {
@@ -316,12 +316,12 @@ static sv_cold void refuse_unreliable(struct sv_qp *qp, enum verdict verdict)
 {
 	qp->resp.message = 0;
 	if (verdict == BAD_RECEIVE) {
-		sv_qp_fail_recv(qp, sv_reasons[qp->adapter->why.reason].status);
+		sv_qp_fail_recv(qp, sv_reasons[sv_why(qp->adapter)->reason].status);
 		return;
 	}
 	sv_count(qp->device->counters, verdict == NOT_READY ? SV_COUNT_DROP_NO_BUFFER : SV_COUNT_DROP_INVALID, 1);
 	if (verdict == FORBIDDEN) {
-		qp->adapter->why.reason = SV_DROPPED;
+		sv_why(qp->adapter)->reason = SV_DROPPED;
 		sv_explain(qp->adapter, "%s: a UC WRITE was dropped", sv_qp_name(qp).text);
 	}
 }
@@ -335,7 +335,7 @@ static bool is_own_peer(const struct sv_qp *qp)
 /* Stopping would flush the request before the NAK came round, and hide its status. Returns whether the QP stopped. */
 static bool take_own_nak(struct sv_qp *qp)
 {
-	struct sv_why why = qp->adapter->why;
+	struct sv_why why = *sv_why(qp->adapter);
 	struct sv_pkt nak;
 
 	sv_pkt_begin(&nak, qp, SV_ACK, qp->resp.nak_psn);
@@ -343,14 +343,14 @@ static bool take_own_nak(struct sv_qp *qp)
 	nak.data = (const uint8_t *)why.text;
 	nak.length = (uint32_t)strlen(why.text);
 	sv_completer_input(qp, &nak, sv_traits[SV_ACK]);
-	qp->adapter->why = why;
+	*sv_why(qp->adapter) = why;
 	return qp->state == IBV_QPS_ERR;
 }
 
 static void refuse_fatally(struct sv_qp *qp, uint32_t psn, enum verdict verdict)
 {
 	enum ibv_event_type event = verdict == INVALID ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_ACCESS_ERR;
-	enum ibv_wc_status status = sv_reasons[qp->adapter->why.reason].status;
+	enum ibv_wc_status status = sv_reasons[sv_why(qp->adapter)->reason].status;
 
 	if (verdict == BAD_RECEIVE) {
 		sv_response_nak(qp, status == IBV_WC_LOC_LEN_ERR ? SV_NAK_INVALID : SV_NAK_OPERATION, psn);
@@ -425,7 +425,7 @@ static sv_cold void out_of_order(struct sv_qp *qp, struct request *request)
 		resp->last_dropped_psn = pkt->psn;
 		return;
 	}
-	sv_refuse(&qp->adapter->why, SV_RETRIES, "QP %u expects PSN %u, not %u: its rq_psn was set to %u",
+	sv_refuse(sv_why(qp->adapter), SV_RETRIES, "QP %u expects PSN %u, not %u: its rq_psn was set to %u",
 		  qp->ibv.qp_num, resp->psn, pkt->psn, qp->attr.rq_psn);
 	qp->adapter->ops->dropped(qp, pkt);
 	if (repeat)

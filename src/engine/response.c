@@ -33,13 +33,14 @@ void sv_response_nak(struct sv_qp *qp, uint8_t syndrome, uint32_t psn)
 		return;
 	struct sv_why told;
 
-	sv_refuse(&told, qp->adapter->why.reason, "at the peer, pid %d: %s", qp->adapter->pid, qp->adapter->why.text);
+	sv_refuse(&told, sv_why(qp->adapter)->reason, "at the peer, pid %d: %s", qp->adapter->pid,
+		  sv_why(qp->adapter)->text);
 	sv_qp_keep_text(&qp->nak_text, told.text, strlen(told.text));
 }
 
 void sv_response_refuse_fault(struct sv_qp *qp, uint32_t rkey, uint64_t va, uint32_t length)
 {
-	sv_refuse(&qp->adapter->why, SV_REMOTE_KEY,
+	sv_refuse(sv_why(qp->adapter), SV_REMOTE_KEY,
 		  "%u bytes at %#" PRIx64 " under rkey %#x are registered, but were unmapped or protected, or the file "
 		  "under them truncated",
 		  length, va, rkey);

@@ -75,16 +75,16 @@ static void go_back_after_loss(struct sv_qp *qp, sv_time now)
 static void add_far_end(struct sv_qp *qp)
 {
 	if (qp->peer_says)
-		sv_why_add(&qp->adapter->why, "\n%s", qp->peer_says);
+		sv_why_add(sv_why(qp->adapter), "\n%s", qp->peer_says);
 	else if (qp->route.kind == SV_ROUTE_WIRE)
-		sv_why_add(&qp->adapter->why,
+		sv_why_add(sv_why(qp->adapter),
 			   "\nthe peer is at %s, on another host or fabric, so its side of this is unknown",
 			   sv_gid_text(qp->route.path.dgid).text);
 }
 
 static sv_cold void give_up(struct sv_qp *qp)
 {
-	sv_refuse(&qp->adapter->why, SV_RETRIES, "PSN %u was not acknowledged, with retry_cnt %u and timeout %u",
+	sv_refuse(sv_why(qp->adapter), SV_RETRIES, "PSN %u was not acknowledged, with retry_cnt %u and timeout %u",
 		  qp->req.unacked, qp->attr.retry_cnt, qp->attr.timeout);
 	add_far_end(qp);
 	sv_qp_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
@@ -97,7 +97,7 @@ static sv_cold void report_hang(struct sv_qp *qp, const char *cause)
 	if (qp->req.hang_reported)
 		return;
 	qp->req.hang_reported = true;
-	sv_refuse(&qp->adapter->why, SV_HANG, "%s", cause);
+	sv_refuse(sv_why(qp->adapter), SV_HANG, "%s", cause);
 	add_far_end(qp);
 	sv_explain(qp->adapter, "%s: %s wr_id %" PRIu64 " has been waiting for %u seconds", sv_qp_name(qp).text,
 		   sv_wr_opcode_name(wqe->opcode), wqe->wr_id, (unsigned)(HANG / SV_SEC));
@@ -249,7 +249,7 @@ void sv_retry_after_rnr(struct sv_qp *qp, unsigned timer_code)
 		if (now - req->rnr_since >= HANG)
 			report_hang(qp, "the peer answers with RNR NAKs, and rnr_retry 7 tries for ever");
 	} else if (req->rnr_retries++ >= qp->attr.rnr_retry) {
-		sv_refuse(&qp->adapter->why, SV_RNR_RETRIES,
+		sv_refuse(sv_why(qp->adapter), SV_RNR_RETRIES,
 			  "the peer's receive queue was empty on each of %u tries, with rnr_retry %u and its "
 			  "min_rnr_timer %u",
 			  req->rnr_retries, qp->attr.rnr_retry, timer_code);
@@ -266,7 +266,7 @@ void sv_retry_after_rnr(struct sv_qp *qp, unsigned timer_code)
 void sv_retry_fail_remote(struct sv_qp *qp, enum sv_reason reason)
 {
 	const struct sv_wqe *wqe = sv_sq_at(&qp->sq, qp->sq.done);
-	struct sv_why *why = &qp->adapter->why;
+	struct sv_why *why = sv_why(qp->adapter);
 
 	sv_refuse(why, reason, "the peer refused %u bytes", wqe->length);
 	if ((wqe->flags & (SV_WQE_ONE_SIDED | SV_WQE_RD_ATOMIC)) || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)

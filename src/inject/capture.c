@@ -22,7 +22,7 @@ int sv_capture_open(uint32_t *identity)
 
 	file = sv_pcap_open(sv_rt.settings.pcap, false, error, sizeof(error));
 	if (file < 0)
-		return sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "--pcap: %s", error);
+		return sv_refuse(sv_thread_why(), SV_SYSTEM, "--pcap: %s", error);
 	fstat(file, &status);
 	*identity = (uint32_t)(sv_mix(sv_mix(status.st_dev) + status.st_ino) >> 34) | 1;
 	return 0;

@@ -3,7 +3,7 @@
 
 #include "process/runtime.h"
 
-/* `identity` gets 30 bits that name the file, never 0. Returns an errno, with the facts in adapter.why. */
+/* `identity` gets 30 bits that name the file, never 0. Returns an errno, with the facts in sv_thread_why(). */
 int sv_capture_open(uint32_t *identity);
 void sv_capture_close(void);
 

@@ -99,7 +99,7 @@ enum sv_sent sv_delay_queue_send(const struct sv_held *packet)
 	struct sv_held *held = sv_held_copy(&attempt, sv_now() + sv_rt.faults.delay_ns);
 
 	if (!held) {
-		sv_refuse(&sv_rt.adapter.why, SV_NO_MEMORY, "there was no memory to hold a packet back");
+		sv_refuse(sv_thread_why(), SV_NO_MEMORY, "there was no memory to hold a packet back");
 		return SV_SEND_LOST;
 	}
 	if (!queue->count++)

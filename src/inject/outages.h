@@ -3,7 +3,7 @@
 
 #include "process/runtime.h"
 
-/* Times count from the first call in the process. Returns an errno, with the facts in adapter.why. */
+/* Times count from the first call in the process. Returns an errno, with the facts in sv_thread_why(). */
 int sv_outages_open(void);
 /* In a forked child, which counts afresh. */
 void sv_outages_forget(void);

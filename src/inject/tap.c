@@ -186,7 +186,7 @@ static bool roll(uint64_t draw, enum chance chance, uint32_t ppm)
 static enum sv_sent lose(struct sv_device *device, const char *fault)
 {
 	sv_count(device->counters, SV_COUNT_DROP_INJECTED, 1);
-	sv_refuse(&sv_rt.adapter.why, SV_INJECTED, "packets were dropped by --fault %s", fault);
+	sv_refuse(sv_thread_why(), SV_INJECTED, "packets were dropped by --fault %s", fault);
 	return SV_SEND_LOST;
 }
 

@@ -67,7 +67,7 @@ static unsigned place_of(const struct group *group, const struct sv_qp *qp)
 static int join(const uint8_t gid[16], struct group **made)
 {
 	const struct sv_limits *limits = &sv_rt.adapter.limits;
-	struct sv_why *why = &sv_rt.adapter.why;
+	struct sv_why *why = sv_thread_why();
 	struct group *group;
 	int error;
 
@@ -102,19 +102,19 @@ int sv_group_attach(struct sv_qp *qp, const uint8_t gid[16], uint16_t lid)
 	if (error)
 		return error;
 	if (qp->ibv.qp_type != IBV_QPT_UD)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "QP %u is not of type IBV_QPT_UD", qp->ibv.qp_num);
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "QP %u is not of type IBV_QPT_UD", qp->ibv.qp_num);
 	if (!sv_gid_is_group(gid))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "gid %s is no multicast address",
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "gid %s is no multicast address",
 				 sv_gid_text(gid).text);
 	if (!qp->device->ethernet && (lid < SV_FIRST_MULTICAST_LID || lid == UINT16_MAX))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "lid is 0x%x; a multicast LID is from 0xc000 to 0xfffe", lid);
 	if (!group && (error = join(gid, &group)))
 		return error;
 	if (!group || place_of(group, qp) < group->count)
 		return 0;
 	if (group->count >= adapter->limits.max_mcast_qp_attach)
-		return sv_refuse(&adapter->why, SV_EXHAUSTED, "the group has %u QPs; max_mcast_qp_attach is %u",
+		return sv_refuse(sv_thread_why(), SV_EXHAUSTED, "the group has %u QPs; max_mcast_qp_attach is %u",
 				 group->count, adapter->limits.max_mcast_qp_attach);
 	group->qps[group->count++] = qp;
 	qp->object.users++;
@@ -147,7 +147,7 @@ int sv_group_detach(struct sv_qp *qp, const uint8_t gid[16])
 
 	if (sv_object_is_inherited(&sv_rt.adapter, &qp->object) || (group && detach(group, qp)))
 		return 0;
-	return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "QP %u is not attached to %s", qp->ibv.qp_num,
+	return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "QP %u is not attached to %s", qp->ibv.qp_num,
 			 sv_gid_text(gid).text);
 }
 

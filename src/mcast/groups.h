@@ -4,7 +4,7 @@
 #include "core/qp.h"
 #include "packet/pkt.h"
 
-/* These return an errno, with the facts in adapter.why. An attachment counts as a user of its QP. */
+/* These return an errno, with the facts in sv_thread_why(). An attachment counts as a user of its QP. */
 int sv_group_attach(struct sv_qp *qp, const uint8_t gid[16], uint16_t lid);
 int sv_group_detach(struct sv_qp *qp, const uint8_t gid[16]);
 void sv_groups_detach_all(struct sv_qp *qp);

@@ -30,6 +30,11 @@ static uint64_t wall_clock_ns(sv_unused struct sv_adapter *adapter)
 	return sv_wall_clock_ns();
 }
 
+static struct sv_why *why(sv_unused const struct sv_adapter *adapter)
+{
+	return sv_thread_why();
+}
+
 static void dropped(struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	struct sv_pkt unanswered = {
@@ -98,6 +103,7 @@ static void explain(sv_unused struct sv_adapter *adapter, enum sv_reason reason,
 const struct sv_adapter_ops sv_adapter_ops = {
 	.now = now,
 	.wall_clock_ns = wall_clock_ns,
+	.why = why,
 	.send = sv_datapath_send,
 	.dropped = dropped,
 	.direct = sv_direct_offer,

@@ -12,7 +12,7 @@
 static int enter(const char *call)
 {
 	sv_enter();
-	SV_CMA_WHY->text[0] = '\0';
+	sv_thread_why()->text[0] = '\0';
 
 	int error = sv_cma_start();
 
@@ -32,7 +32,7 @@ static int check_use(const char *call, const struct rdma_cm_id *public)
 
 static void explain(const char *call, int error)
 {
-	if (error && SV_CMA_WHY->text[0])
+	if (error && sv_thread_why()->text[0])
 		sv_explain(&sv_rt.adapter, "%s failed with %s", call, strerrorname_np(error));
 }
 
@@ -90,7 +90,7 @@ static const struct sv_private table = {
 	.leave = leave,
 	.explain = explain,
 	.trace_event = trace_event,
-	.why = SV_CMA_WHY,
+	.why = sv_thread_why,
 	.epoch = epoch,
 	.pd_in_use = pd_in_use,
 	.cq_in_use = cq_in_use,

@@ -42,7 +42,7 @@ struct sv_private {
 	void (*leave)(const char *call, int error);
 	void (*explain)(const char *call, int error);
 	void (*trace_event)(const struct rdma_cm_event *event, const char *name);
-	struct sv_why *why;
+	struct sv_why *(*why)(void);
 	/* Changes in a forked child. */
 	uint32_t (*epoch)(void);
 	bool (*pd_in_use)(struct ibv_pd *pd);

@@ -35,7 +35,7 @@ static struct sv_counters unplaced_counters;
 
 static int refuse_system(int error, const char *doing)
 {
-	sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "cannot %s: %s", doing, strerror(error));
+	sv_refuse(sv_thread_why(), SV_SYSTEM, "cannot %s: %s", doing, strerror(error));
 	return error;
 }
 
@@ -136,11 +136,11 @@ static int read_settings(void)
 	char error[SV_WHY_TEXT];
 
 	if (!sv_settings_read(settings, getenv, error, sizeof(error)))
-		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "%s", error);
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s", error);
 	sv_log_open(settings);
 	if (!sv_faults_parse(settings->fault, &sv_rt.faults, error, sizeof(error)) ||
 	    (settings->profile && !sv_profile_load(settings->profile, &limits, error, sizeof(error))))
-		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "%s", error);
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s", error);
 	sv_call_faults_arm(&sv_rt.faults);
 	sv_rt.adapter.limits = limits;
 	sv_rt.adapter.exact_depths = settings->strict;
@@ -155,11 +155,14 @@ static int find_fabric(void)
 {
 	static bool prepared;
 	char path[PATH_MAX], text[SV_WHY_TEXT];
-	int error = read_settings();
+	int error;
+
+	sv_rt.adapter.ops = &sv_adapter_ops;
+	error = read_settings();
 
 	if (!prepared && !error) {
 		prepared = true;
-		sv_rt.adapter.ops = &sv_adapter_ops;
+
 		place_counters(NULL);
 		pthread_atfork(before_fork, in_parent, in_child);
 	}
@@ -167,7 +170,7 @@ static int find_fabric(void)
 		return error;
 	if ((error = sv_fabric_dir(&sv_rt.settings, path, sizeof(path), text, sizeof(text))) ||
 	    (error = sv_fabric_open(&sv_rt.fabric, path, text, sizeof(text)))) {
-		sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "%s", text);
+		sv_refuse(sv_thread_why(), SV_SYSTEM, "%s", text);
 		return error;
 	}
 	error = sv_ports_create();
@@ -241,7 +244,7 @@ static int start(void)
 	if (error)
 		return error;
 	if ((error = sv_fabric_join(&sv_rt.fabric, text, sizeof(text))))
-		sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "%s", text);
+		sv_refuse(sv_thread_why(), SV_SYSTEM, "%s", text);
 	else if ((error = sv_poller_open(&sv_rt.poller)))
 		refuse_system(error, "make an epoll descriptor");
 	else if ((error = create_public()))

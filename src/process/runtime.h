@@ -14,6 +14,7 @@
 #include "link/shm/shm.h"
 #include "os/lock.h"
 #include "os/poller.h"
+#include "os/why.h"
 #include "packet/pkt.h"
 
 /* What the progress thread is doing. See datapath/progress.c. */
@@ -76,7 +77,7 @@ void sv_enter(void);
 void sv_leave(void);
 
 /* Reads the settings and names the devices, unless it is running. These three return an errno, with the facts in
- * adapter.why. */
+ * sv_thread_why(). */
 int sv_runtime_configure(void);
 /* Counts a user, and joins the fabric if this process has not. */
 int sv_runtime_hold(void);

@@ -40,7 +40,7 @@ void sv_held_back_explain(void)
 
 void sv_held_back_add(const char *verb)
 {
-	struct sv_why *why = &sv_rt.adapter.why;
+	struct sv_why *why = sv_thread_why();
 
 	if (held_by != getpid())
 		sv_held_back_drop();

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-/* Takes over the refusal in adapter.why. */
+/* Takes over the refusal in sv_thread_why(). */
 void sv_held_back_add(const char *verb);
 void sv_held_back_drop(void);
 /* Explains what is held. */

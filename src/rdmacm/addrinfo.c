@@ -80,7 +80,7 @@ SV_EXPORT int rdma_getaddrinfo(const char *node, const char *service, const stru
 	int error = sv_rdmacm_begin(__func__);
 
 	if (!error && !node && !service && !hints)
-		error = sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "node, service and hints are all NULL");
+		error = sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT, "node, service and hints are all NULL");
 	if (sv_rdmacm_end(__func__, error))
 		return -1;
 

@@ -35,6 +35,6 @@ int sv_rdmacm_end(const char *call, int error)
 
 int sv_rdmacm_from_verb(int error)
 {
-	sv_rdmacm->why->text[0] = '\0';
+	sv_rdmacm->why()->text[0] = '\0';
 	return error;
 }

@@ -16,7 +16,7 @@ static int complete_param(struct rdma_cm_id *id, const struct rdma_conn_param *g
 		param->qp_num = id->qp->qp_num;
 		param->srq = id->qp->srq != NULL;
 	} else if (!given && id->ps == RDMA_PS_TCP) {
-		return sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT,
 				 "the id has no QP, so conn_param must give a qp_num, and it is NULL");
 	}
 	return 0;
@@ -76,7 +76,7 @@ static int begin_without_qp(const char *call, const struct rdma_cm_id *id)
 	int error = sv_rdmacm_begin_on(call, id);
 
 	if (!error && (!id || id->qp))
-		error = sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT,
+		error = sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT,
 				  "this is for an id whose QP the program owns, not one made by rdma_create_qp");
 	return error;
 }
@@ -118,7 +118,7 @@ SV_EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 	int error = begin_without_qp(__func__, id);
 
 	if (!error && (!ece || !ece->vendor_id || ece->comp_mask))
-		error = sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "ece needs a vendor_id, and a comp_mask of 0");
+		error = sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT, "ece needs a vendor_id, and a comp_mask of 0");
 	if (!error)
 		sv_cma_endpoint_of(id)->local_ece = *ece;
 	return sv_rdmacm_end(__func__, error);
@@ -129,7 +129,7 @@ SV_EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 	int error = begin_without_qp(__func__, id);
 
 	if (!error && !ece)
-		error = sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "ece is NULL");
+		error = sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT, "ece is NULL");
 	if (!error)
 		*ece = sv_cma_endpoint_of(id)->remote_ece;
 	return sv_rdmacm_end(__func__, error);

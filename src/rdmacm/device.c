@@ -124,12 +124,12 @@ int sv_rdmacm_need_device(struct rdma_cm_id *id)
 	if (error)
 		return error;
 	if (!endpoint->device)
-		return sv_refuse(sv_rdmacm->why, SV_CM_STATE,
+		return sv_refuse(sv_rdmacm->why(), SV_CM_STATE,
 				 "id %p is on no device (id->verbs is NULL); call rdma_resolve_addr, or bind it to an "
 				 "address other than the wildcard",
 				 (void *)id);
 	if (is_inherited(endpoint))
-		return sv_refuse(sv_rdmacm->why, SV_INHERITED, "id %p belongs to the parent of this forked process",
+		return sv_refuse(sv_rdmacm->why(), SV_INHERITED, "id %p belongs to the parent of this forked process",
 				 (void *)id);
 	return 0;
 }
@@ -156,7 +156,7 @@ SV_EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 	if (!error)
 		error = open_devices(SV_MAX_DEVICES, &count);
 	if (!error && !(list = calloc((size_t)count + 1, sizeof(*list))))
-		error = sv_refuse(sv_rdmacm->why, SV_NO_MEMORY, "no memory for the list");
+		error = sv_refuse(sv_rdmacm->why(), SV_NO_MEMORY, "no memory for the list");
 	for (int i = 0; list && i < count; i++)
 		list[i] = devices[i].verbs;
 	if (num_devices)

@@ -17,7 +17,7 @@ static int prepare_listener(struct rdma_cm_id *id, const struct rdma_addrinfo *i
 		return 0;
 	endpoint->qp_template = malloc(sizeof(*qp_attr));
 	if (!endpoint->qp_template)
-		return sv_refuse(sv_rdmacm->why, SV_NO_MEMORY, "no memory for the QP's attributes");
+		return sv_refuse(sv_rdmacm->why(), SV_NO_MEMORY, "no memory for the QP's attributes");
 	*endpoint->qp_template = *qp_attr;
 	endpoint->qp_template->qp_type = id->qp_type;
 	return 0;
@@ -84,7 +84,7 @@ static int get_request(struct rdma_cm_id *listener, struct rdma_cm_id **id)
 	struct rdma_cm_event *event;
 
 	if (!endpoint->synchronous)
-		return sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT,
 				 "the listener has an event channel, so its requests come from rdma_get_cm_event");
 	sv_rdmacm_drop_event(listener);
 
@@ -94,7 +94,7 @@ static int get_request(struct rdma_cm_id *listener, struct rdma_cm_id **id)
 		return error;
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
 		listener->event = event;
-		return sv_refuse(sv_rdmacm->why, SV_CM_STATE, "the id got %s, and is not listening",
+		return sv_refuse(sv_rdmacm->why(), SV_CM_STATE, "the id got %s, and is not listening",
 				 rdma_event_str(event->event));
 	}
 	event->id->event = event;

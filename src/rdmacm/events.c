@@ -110,7 +110,7 @@ SV_EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_
 	int error = sv_rdmacm_begin(__func__);
 
 	if (!error && (!channel || !event))
-		error = sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "%s is NULL", channel ? "event" : "channel");
+		error = sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT, "%s is NULL", channel ? "event" : "channel");
 	if (!error)
 		error = sv_rdmacm_get_event(channel, event);
 	if (!error)
@@ -123,7 +123,7 @@ SV_EXPORT int rdma_ack_cm_event(struct rdma_cm_event *event)
 	int error = sv_rdmacm_begin(__func__);
 
 	if (!error && !event)
-		error = sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "event is NULL");
+		error = sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT, "event is NULL");
 	if (!error)
 		sv_rdmacm->ack_event(event);
 	return sv_rdmacm_end(__func__, error);

@@ -71,7 +71,8 @@ static int migrate(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 	struct rdma_event_channel *old = id->channel;
 
 	if (!channel && endpoint->synchronous)
-		return sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "channel is NULL, and the id is synchronous already");
+		return sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT,
+				 "channel is NULL, and the id is synchronous already");
 	if (!channel) {
 		int error = sv_rdmacm_make_synchronous(id);
 

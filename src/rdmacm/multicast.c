@@ -20,12 +20,12 @@ static int check_join(const struct rdma_cm_join_mc_attr_ex *attr)
 	const uint32_t needed = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
 
 	if (attr->comp_mask != needed)
-		return sv_refuse(sv_rdmacm->why, attr->comp_mask & ~needed ? SV_UNSUPPORTED : SV_BAD_ARGUMENT,
+		return sv_refuse(sv_rdmacm->why(), attr->comp_mask & ~needed ? SV_UNSUPPORTED : SV_BAD_ARGUMENT,
 				 "comp_mask is %#x, and must be RDMA_CM_JOIN_MC_ATTR_ADDRESS|"
 				 "RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS",
 				 attr->comp_mask);
 	if (attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
-		return sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "join_flags is %u, and its range 0 to %d",
+		return sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT, "join_flags is %u, and its range 0 to %d",
 				 attr->join_flags, RDMA_MC_JOIN_FLAG_RESERVED - 1);
 	return 0;
 }

@@ -117,19 +117,19 @@ int sv_rdmacm_fail_qp(struct rdma_cm_id *id)
 static int complete_qp_attr(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
 	if (id->qp)
-		return sv_refuse(sv_rdmacm->why, SV_CM_STATE, "id %p has QP %u already", (void *)id, id->qp->qp_num);
+		return sv_refuse(sv_rdmacm->why(), SV_CM_STATE, "id %p has QP %u already", (void *)id, id->qp->qp_num);
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
 		attr->pd = id->pd;
 	attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
 	if (attr->pd && attr->pd->context != id->verbs)
 		return sv_refuse(
-			sv_rdmacm->why, SV_BAD_ARGUMENT,
+			sv_rdmacm->why(), SV_BAD_ARGUMENT,
 			"the PD is from context %p, and must be from id->verbs, %p, and not from the program's "
 			"own ibv_open_device",
 			(void *)attr->pd->context, (void *)id->verbs);
 	if ((id->send_cq && attr->send_cq && id->send_cq != attr->send_cq) ||
 	    (id->recv_cq && attr->recv_cq && id->recv_cq != attr->recv_cq))
-		return sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT,
 				 "send_cq or recv_cq differs from the one that the id has");
 	if (!attr->srq)
 		attr->srq = id->srq;
@@ -253,7 +253,7 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 	struct ibv_srq *srq = NULL;
 
 	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE))
-		return sv_refuse(sv_rdmacm->why, SV_BAD_ARGUMENT, "comp_mask lacks IBV_SRQ_INIT_ATTR_TYPE");
+		return sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT, "comp_mask lacks IBV_SRQ_INIT_ATTR_TYPE");
 
 	int error = sv_rdmacm_need_device(id);
 

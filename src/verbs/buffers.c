@@ -16,7 +16,7 @@ static int allocate(struct ibv_pd *pd, size_t size, struct ibv_buf **made)
 
 	if (!buf || posix_memalign(&buf->start, sysconf(_SC_PAGESIZE), size)) {
 		free(buf);
-		sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "there is no memory for a buffer of %zu bytes", size);
+		sv_refuse(sv_thread_why(), SV_SYSTEM, "there is no memory for a buffer of %zu bytes", size);
 		return ENOMEM;
 	}
 	buf->pd = pd;
@@ -43,10 +43,10 @@ static int check_range(const struct ibv_pd *pd, const struct ibv_buf *buf, const
 	size_t offset = (uintptr_t)addr - (uintptr_t)buf->start;
 
 	if (pd != buf->pd)
-		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "the buffer is from PD %u, not PD %u",
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the buffer is from PD %u, not PD %u",
 				 buf->pd->handle, pd->handle);
 	if (offset > buf->size || length > buf->size - offset)
-		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "%zu bytes at %p leave the buffer of %zu at %p",
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%zu bytes at %p leave the buffer of %zu at %p",
 				 length, addr, buf->size, buf->start);
 	return 0;
 }

@@ -96,7 +96,7 @@ static int wr_complete(struct ibv_qp_ex *qp)
 
 	if (sv_unlikely(error) && builder->why) {
 		sv_enter();
-		sv_rt.adapter.why = *builder->why;
+		*sv_thread_why() = *builder->why;
 		sv_post_refused(verb, "QP", qp->qp_base.qp_num, error);
 		sv_leave();
 	} else if (!error && builder->count) {
@@ -333,7 +333,7 @@ int sv_builder_install(struct sv_qp *qp, uint64_t send_ops_flags)
 	}
 	if (!builder || !builder->drafts) {
 		free(builder);
-		return sv_refuse(&qp->adapter->why, SV_NO_MEMORY, "cannot allocate room for a batch");
+		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate room for a batch");
 	}
 	builder->current = draft_at(builder, builder->room);
 	builder->opcodes = opcodes;

@@ -29,7 +29,7 @@ void sv_call_note(const char *format, ...)
 int sv_call_begin_on(const char *verb, struct sv_subject subject)
 {
 	sv_enter();
-	sv_rt.adapter.why.text[0] = 0;
+	sv_thread_why()->text[0] = 0;
 	if (sv_log_tracing() && subject.ibv)
 		snprintf(notes, sizeof(notes), ", on %s", sv_subject_name(subject).text);
 
@@ -47,7 +47,7 @@ static const char *errno_name(int error)
 
 int sv_call_end(const char *verb, int error)
 {
-	const struct sv_why *why = &sv_rt.adapter.why;
+	const struct sv_why *why = sv_thread_why();
 	bool has_cause = error && why->text[0];
 
 	/* Programs find out what a device has by trying. But whoever gives a profile wants to know what it lacks. */

@@ -21,5 +21,5 @@ void *sv_call_end_made(const char *verb, int error, struct sv_subject made);
 /* Adds to the call's line in the trace. */
 void sv_call_note(const char *format, ...) sv_printf(1, 2);
 
-/* For a post, which holds the plain lock: explains the refusal in adapter.why, and stores `error` in errno. */
+/* For a post, which holds the plain lock: explains the refusal in sv_thread_why(), and stores `error` in errno. */
 sv_cold int sv_post_refused(const char *verb, const char *object, uint32_t number, int error);

@@ -27,11 +27,11 @@ SV_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 	sv_enter();
 	error = sv_runtime_configure(); /* which arms the faults */
 	if (!error) {
-		sv_rt.adapter.why.text[0] = 0;
+		sv_thread_why()->text[0] = 0;
 		error = sv_call_fault(__func__);
 	}
 	if (!error && !(list = calloc(sv_rt.settings.devices + 1, sizeof(struct ibv_device *))))
-		error = sv_refuse(&sv_rt.adapter.why, SV_NO_MEMORY, "cannot allocate the list");
+		error = sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate the list");
 	for (unsigned i = 0; list && i < sv_rt.settings.devices; i++)
 		list[i] = &sv_rt.devices[i].ibv;
 	if (num_devices)
@@ -67,7 +67,7 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 	int error;
 
 	if (!context)
-		return sv_refuse(&sv_rt.adapter.why, SV_NO_MEMORY, "cannot allocate the context");
+		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate the context");
 	verbs = &context->core.verbs;
 	/* Programs duplicate and inspect cmd_fd, so it is a real descriptor, though it takes no commands. */
 	verbs->context.cmd_fd = open("/", O_PATH | O_CLOEXEC);
@@ -76,7 +76,7 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 		if (verbs->context.cmd_fd >= 0)
 			close(verbs->context.cmd_fd);
 		free(context);
-		sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "cannot make the context's descriptors: %s", strerror(error));
+		sv_refuse(sv_thread_why(), SV_SYSTEM, "cannot make the context's descriptors: %s", strerror(error));
 		return error;
 	}
 	STAILQ_INIT(&context->events);
@@ -111,7 +111,7 @@ SV_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	bool held = false;
 
 	if (!error && (uintptr_t)device - (uintptr_t)sv_rt.devices >= sizeof(sv_rt.devices))
-		error = sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "the device is not from ibv_get_device_list");
+		error = sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the device is not from ibv_get_device_list");
 	if (!error && !(error = sv_runtime_hold())) {
 		held = true;
 		sv_ports_refresh();
@@ -184,7 +184,7 @@ SV_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_
 
 	if (!error)
 		error = sv_async_event_take(sv_open_context_of(context), event);
-	sv_rt.adapter.why.text[0] = 0;
+	sv_thread_why()->text[0] = 0;
 	return sv_call_end(__func__, error) ? -1 : 0;
 }
 

@@ -19,7 +19,7 @@ SV_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 		TAILQ_INIT(&channel->cqs);
 	} else if (channel || !error) {
 		error = error ? error : ENOMEM;
-		sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "cannot make the channel: %s", strerror(error));
+		sv_refuse(sv_thread_why(), SV_SYSTEM, "cannot make the channel: %s", strerror(error));
 		free(channel);
 		channel = NULL;
 	}
@@ -48,7 +48,7 @@ static struct sv_cq *create(const char *verb, struct ibv_context *context, const
 	int error = sv_call_begin(verb, context);
 
 	if (!error && extended && !sv_rt.adapter.limits.extended_cq)
-		error = sv_refuse(&sv_rt.adapter.why, SV_UNSUPPORTED, "the device has no extended CQs");
+		error = sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device has no extended CQs");
 	if (!error)
 		error = sv_strict_check_use(verb, SV_SUBJECT(attr->channel));
 	if (!error && !(error = sv_cq_create(context, attr, extended, &cq))) {
@@ -87,7 +87,7 @@ SV_EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 	if (!error)
 		error = sv_rt.adapter.limits.resize_cq
 				? sv_cq_resize(cq, cqe)
-				: sv_refuse(&sv_rt.adapter.why, SV_UNSUPPORTED, "the device cannot resize a CQ");
+				: sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device cannot resize a CQ");
 	sv_unlock(&cq->lock);
 	return sv_call_end(__func__, error);
 }
@@ -115,7 +115,7 @@ SV_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	int error = sv_call_begin(__func__, ibv);
 
 	if (!error && (error = sv_object_check_unused(ibv->context, &cq->object, cq, "CQ", ibv->handle)))
-		sv_why_add(&sv_rt.adapter.why, "; it has %u entries", cq->depth);
+		sv_why_add(sv_thread_why(), "; it has %u entries", cq->depth);
 	if (!error) {
 		sv_completion_events_withdraw(cq);
 		sv_cq_await_acknowledgements(cq);
@@ -149,7 +149,7 @@ SV_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq *
 		*cq = &taken->ibv;
 		*cq_context = taken->ibv.cq_context;
 	}
-	sv_rt.adapter.why.text[0] = 0;
+	sv_thread_why()->text[0] = 0;
 	return sv_call_end(__func__, error) ? -1 : 0;
 }
 

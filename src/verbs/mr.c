@@ -25,7 +25,7 @@ static int check_mapped(const struct sv_region *region)
 	sv_enter();
 	if (memory == SV_MEMORY_USABLE)
 		return 0;
-	return sv_refuse(&sv_rt.adapter.why, SV_UNMAPPED,
+	return sv_refuse(sv_thread_why(), SV_UNMAPPED,
 			 "of %" PRIu64 " bytes at %#" PRIxPTR ", those from %#" PRIx64 " are %s", region->length,
 			 (uintptr_t)region->address, where,
 			 memory == SV_MEMORY_UNMAPPED ? "not mapped"
@@ -45,9 +45,9 @@ static int check_in_dm(const struct sv_region *region)
 	uint64_t offset = (uintptr_t)region->address - (uintptr_t)region->dm->memory;
 
 	if (!(region->access & IBV_ACCESS_ZERO_BASED))
-		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "access lacks IBV_ACCESS_ZERO_BASED");
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "access lacks IBV_ACCESS_ZERO_BASED");
 	if (offset > region->dm->length || region->length > region->dm->length - offset)
-		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "%" PRIu64 " bytes at offset %" PRIu64 " leave the device memory, which has %zu",
 				 region->length, offset, region->dm->length);
 	return 0;
@@ -107,21 +107,22 @@ static int plan_change(struct sv_mr *mr, int flags, struct ibv_pd *pd, const str
 	int error;
 
 	if (!adapter->limits.rereg_mr)
-		return sv_refuse(&adapter->why, SV_UNSUPPORTED, "the device cannot change a region");
+		return sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device cannot change a region");
 	if ((error = sv_object_check_own(adapter, &mr->object, "MR")) ||
 	    (error = sv_check_mask(adapter, SV_BAD_ARGUMENT, "flags", (unsigned)flags, IBV_REREG_MR_FLAGS_SUPPORTED)))
 		return error;
 	*region = sv_mr_region(mr);
 	if (!flags || region->dm || region->null)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "flags is 0, or the region is not of the host's memory");
 	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && (!asked->length || !asked->address))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "IBV_REREG_MR_CHANGE_TRANSLATION needs addr and length");
 	if (asked->access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "access is given without IBV_REREG_MR_CHANGE_ACCESS");
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
+				 "access is given without IBV_REREG_MR_CHANGE_ACCESS");
 	if ((flags & IBV_REREG_MR_CHANGE_PD) && (!pd || pd->context != mr->ibv.context))
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT, "pd is NULL or of another context");
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "pd is NULL or of another context");
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
 		*region = (struct sv_region){ .address = asked->address,
 					      .length = asked->length,
@@ -175,7 +176,7 @@ static int prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, bool mu
 	    sv_memory_populate(piece.iov_base, piece.iov_len, write) || !must_succeed ||
 	    !sv_memory_check(piece.iov_base, piece.iov_len, write, &where))
 		return 0;
-	return sv_refuse(&sv_rt.adapter.why, SV_UNMAPPED,
+	return sv_refuse(sv_thread_why(), SV_UNMAPPED,
 			 "the memory at %#" PRIx64 ", under lkey %#x, cannot be faulted in", where, sge->lkey);
 }
 
@@ -187,7 +188,7 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 
 	if (!error &&
 	    ((unsigned)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || !sv_rt.adapter.limits.on_demand_paging))
-		error = sv_refuse(&sv_rt.adapter.why, SV_UNSUPPORTED, "the device does not take this advice");
+		error = sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device does not take this advice");
 	if (!error)
 		error = sv_check_mask(&sv_rt.adapter, SV_BAD_ARGUMENT, "flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
 	for (uint32_t i = 0; !error && i < count; i++)

@@ -16,7 +16,7 @@ void sv_post_ops(struct verbs_context *verbs);
 /* Chooses the poll routines of an extended CQ. */
 void sv_poll_install(struct sv_cq *cq);
 
-/* Gives a QP ibv_wr_*. Returns an errno, with the facts in adapter.why. */
+/* Gives a QP ibv_wr_*. Returns an errno, with the facts in sv_thread_why(). */
 int sv_builder_install(struct sv_qp *qp, uint64_t send_ops_flags);
 void sv_builder_destroy(struct sv_qp *qp);
 

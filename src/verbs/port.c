@@ -62,7 +62,7 @@ static int check_index(uint32_t index, const char *length_name, uint32_t length)
 {
 	if (index <= length)
 		return index < length ? 0 : EINVAL;
-	return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT, "index is %d; %s is %u", (int)index, length_name, length);
+	return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "index is %d; %s is %u", (int)index, length_name, length);
 }
 
 static int read_gid(const char *verb, struct ibv_context *context, uint32_t port, uint32_t index,
@@ -121,7 +121,7 @@ SV_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 		if (is_empty(&found))
 			continue;
 		if (count == max_entries)
-			error = sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT,
+			error = sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 					  "max_entries is %zu, and the table has more", max_entries);
 		else
 			memcpy(memset((char *)entries + count++ * entry_size, 0, entry_size), &found, sizeof(found));

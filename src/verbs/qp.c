@@ -51,10 +51,10 @@ static struct ibv_qp *create(const char *verb, struct ibv_context *context, stru
 	if (!error && !(error = check_parts(verb, attr)))
 		error = create_in_runtime(context, attr, &qp);
 	if (is_probe)
-		sv_rt.adapter.why.text[0] = 0;
+		sv_thread_why()->text[0] = 0;
 	if (!error)
 		sv_held_back_drop();
-	else if (sv_rt.adapter.why.text[0] && sv_rt.adapter.why.reason == SV_OVER_LIMIT)
+	else if (sv_thread_why()->text[0] && sv_thread_why()->reason == SV_OVER_LIMIT)
 		sv_held_back_add(verb);
 	sv_call_note(", as %s with max_send_wr %u and max_recv_wr %u", sv_qp_type_name(attr->qp_type),
 		     attr->cap.max_send_wr, attr->cap.max_recv_wr);
@@ -215,7 +215,7 @@ SV_EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 	int error = sv_call_begin(__func__, ibv);
 
 	if (!error && qp->object.users)
-		error = sv_refuse(&sv_rt.adapter.why, SV_IN_USE, "QP %u is still attached to %u multicast groups",
+		error = sv_refuse(sv_thread_why(), SV_IN_USE, "QP %u is still attached to %u multicast groups",
 				  ibv->qp_num, qp->object.users);
 	/* Once it is reset it makes no more completions or events, so the CQs need not be held for the wait. */
 	if (!error && !qp->xrcd && !sv_object_is_inherited(qp->adapter, &qp->object))

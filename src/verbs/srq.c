@@ -63,7 +63,7 @@ static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
 	int error = sv_call_begin(verb, srq);
 
 	if (!error && sv_srq_of(srq)->type == IBV_SRQT_BASIC)
-		error = sv_refuse(&sv_rt.adapter.why, SV_UNSUPPORTED, "a basic SRQ has no number");
+		error = sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "a basic SRQ has no number");
 	if (!error)
 		*number = srq->handle;
 	return sv_call_end(verb, error);

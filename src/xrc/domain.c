@@ -31,7 +31,7 @@ static bool is_open_here(uint64_t domain)
 
 static int join(uint64_t domain, int oflags, uint64_t inode)
 {
-	struct sv_why *why = &sv_rt.adapter.why;
+	struct sv_why *why = sv_thread_why();
 	struct sv_fabric *fabric = &sv_rt.fabric;
 	uint64_t name = name_of(domain);
 	bool exists = ((oflags & O_EXCL) && sv_name_claim(fabric, name + 1)) || sv_name_holder(fabric, name, 1);
@@ -62,7 +62,7 @@ static int pin(int fd)
 
 static int open_by_inode(struct sv_xrcd *xrcd, const struct ibv_xrcd_init_attr *attr)
 {
-	struct sv_why *why = &sv_rt.adapter.why;
+	struct sv_why *why = sv_thread_why();
 	uint64_t device = sv_context_of(xrcd->ibv.context)->device->index, domain;
 	struct stat status;
 	int error;
@@ -90,11 +90,11 @@ int sv_xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *a
 	int error;
 
 	if (!adapter->limits.xrc)
-		return sv_refuse(&adapter->why, SV_UNSUPPORTED, "the device has no XRC");
+		return sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device has no XRC");
 	if ((error = sv_check_mask(adapter, SV_UNSUPPORTED, "comp_mask", attr->comp_mask, needed)))
 		return error;
 	if (attr->comp_mask != needed)
-		return sv_refuse(&adapter->why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "comp_mask needs both IBV_XRCD_INIT_ATTR_FD and IBV_XRCD_INIT_ATTR_OFLAGS");
 	if ((error = sv_runtime_activate()) ||
 	    !(xrcd = SV_OBJECT_CREATE(context, SV_KIND_XRCD, struct sv_xrcd, &error)))

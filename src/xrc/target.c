@@ -310,7 +310,7 @@ void sv_target_event(struct sv_target *target, enum ibv_event_type type)
 static int check_domain(struct ibv_context *context, struct ibv_xrcd *xrcd)
 {
 	if (!xrcd || xrcd->context != context)
-		return sv_refuse(&sv_rt.adapter.why, SV_BAD_ARGUMENT,
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "a target needs an xrcd of its context, and the XRCD bit in comp_mask");
 	return sv_object_check_own(&sv_rt.adapter, &sv_xrcd_of(xrcd)->object, "xrcd");
 }
@@ -325,7 +325,7 @@ static int add_handle(struct sv_target *target, struct ibv_xrcd *xrcd, void *qp_
 		return error;
 	if (sv_name_share(&sv_rt.fabric, name_of(qp_num))) {
 		sv_object_destroy(xrcd->context, SV_KIND_QP, &handle->object, handle);
-		return sv_refuse(&sv_rt.adapter.why, SV_NO_MEMORY, "cannot record the hold on QP %u", qp_num);
+		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot record the hold on QP %u", qp_num);
 	}
 	sv_qp_init(handle, target->responder.device, IBV_QPT_XRC_RECV, &target->unpublished);
 	handle->ibv.context = xrcd->context;
@@ -353,7 +353,7 @@ static int create_record(struct sv_target *target, struct ibv_xrcd *xrcd)
 	if (!table || (error = sv_file_reserve(table->fd, index * sizeof(*record), sizeof(*record)))) {
 		if (index)
 			sv_table_remove(&adapter->qps, index);
-		sv_refuse(&adapter->why, SV_SYSTEM, "cannot record the target in %.400s: %s", sv_rt.fabric.path,
+		sv_refuse(sv_thread_why(), SV_SYSTEM, "cannot record the target in %.400s: %s", sv_rt.fabric.path,
 			  strerror(error));
 		return error ? error : EIO;
 	}
@@ -376,7 +376,7 @@ int sv_target_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *at
 		return error;
 	sv_targets_sweep();
 	if (!(target = allocate()))
-		return sv_refuse(&sv_rt.adapter.why, SV_NO_MEMORY, "cannot allocate the target");
+		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate the target");
 	if ((error = create_record(target, attr->xrcd))) {
 		free(target);
 		return error;
@@ -393,7 +393,7 @@ int sv_target_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *at
 int sv_target_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr, struct sv_qp **handle)
 {
 	const uint32_t needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
-	struct sv_why *why = &sv_rt.adapter.why;
+	struct sv_why *why = sv_thread_why();
 	struct sv_target *target;
 	int error = sv_check_mask(&sv_rt.adapter, SV_UNSUPPORTED, "comp_mask", attr->comp_mask,
 				  needed | IBV_QP_OPEN_ATTR_CONTEXT);

@@ -28,7 +28,7 @@ struct sv_target {
 	struct sv_qp responder;
 };
 
-/* Those that return an int give an errno, with the facts in adapter.why. */
+/* Those that return an int give an errno, with the facts in sv_thread_why(). */
 int sv_xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr, struct sv_xrcd **made);
 int sv_xrcd_close(struct sv_xrcd *xrcd);
 

@@ -109,8 +109,8 @@ void sim_link_dropped(struct sv_qp *qp, const struct sv_pkt *pkt)
 	struct sv_pkt note = { .opcode = SV_NOTE_DROPPED,
 			       .dest_qp = pkt ? pkt->src_qp : qp->attr.dest_qp_num,
 			       .psn = pkt ? pkt->psn : qp->resp.psn,
-			       .length = (uint32_t)strlen(qp->adapter->why.text),
-			       .data = (const uint8_t *)qp->adapter->why.text };
+			       .length = (uint32_t)strlen(sv_why(qp->adapter)->text),
+			       .data = (const uint8_t *)sv_why(qp->adapter)->text };
 
 	if (!to->sim->link.wire)
 		enqueue(to, pack(to->sim, &note));

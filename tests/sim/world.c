@@ -22,6 +22,11 @@ static sv_time now(struct sv_adapter *adapter)
 	return sim_node_of(adapter)->sim->now;
 }
 
+static struct sv_why *why(const struct sv_adapter *adapter)
+{
+	return &sim_node_of((struct sv_adapter *)adapter)->why;
+}
+
 static void revoke(sv_unused struct sv_adapter *adapter, sv_unused uint32_t key_index, sv_unused uint32_t qp_num)
 {
 }
@@ -71,6 +76,7 @@ static void explain(struct sv_adapter *adapter, sv_unused enum sv_reason reason,
 static const struct sv_adapter_ops host = {
 	.now = now,
 	.wall_clock_ns = now,
+	.why = why,
 	.send = sim_link_send,
 	.dropped = sim_link_dropped,
 	.revoke = revoke,

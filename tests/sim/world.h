@@ -27,6 +27,7 @@ struct sim_node {
 	struct sv_adapter adapter;
 	struct sv_device device;
 	struct sv_counters counters;
+	struct sv_why why;
 	struct sv_context context;
 	struct ibv_context *verbs;
 	struct ibv_pd *pd;

@@ -44,9 +44,9 @@ static void only_the_specifications_transitions_exist(void **state)
 
 			int error = sv_qp_check_modify(qp, &(struct ibv_qp_attr){ .qp_state = to }, IBV_QP_STATE);
 
-			assert_int_equal(!error                                      ? 'y'
-					 : strstr(node->adapter.why.text, "missing") ? 'a'
-										     : '.',
+			assert_int_equal(!error                                            ? 'y'
+					 : strstr(sv_why(&node->adapter)->text, "missing") ? 'a'
+											   : '.',
 					 table[from][to]);
 		}
 	}
@@ -183,7 +183,7 @@ static void a_pd_in_use_names_its_holder(void **state)
 	(void)state;
 	sim_qp(node, IBV_QPT_UD, NULL, 1);
 	assert_int_equal(sv_pd_destroy(sv_pd_of(node->pd)), EBUSY);
-	assert_non_null(strstr(node->adapter.why.text, "QP 65537"));
+	assert_non_null(strstr(sv_why(&node->adapter)->text, "QP 65537"));
 }
 
 int main(void)

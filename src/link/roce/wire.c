@@ -64,7 +64,7 @@ int sv_wire_open(void)
 	int error;
 
 	if (state == MAP_FAILED)
-		return sv_refuse(&sv_rt.adapter.why, SV_NO_MEMORY, "no memory for the buffers of --roce");
+		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for the buffers of --roce");
 	sv_wire = state;
 	sv_wire->tx.offload = !sv_rt.settings.no_offload;
 	sv_udp_rx_init(&sv_wire->rx, deliver, sv_rt.devices[0].counters);
@@ -104,15 +104,15 @@ static sv_cold enum sv_sent report_failure(const struct sv_path *path, const str
 	if (!sv_gid_equal(failure->path.dgid, path->dgid) ||
 	    (failure->error == EMSGSIZE && sv_roce_size(pkt) < failure->size))
 		return SV_SENT;
-	sv_refuse(&sv_rt.adapter.why, SV_DROPPED, "cannot send from %s to %s: ", sv_gid_text(path->sgid).text,
+	sv_refuse(sv_thread_why(), SV_DROPPED, "cannot send from %s to %s: ", sv_gid_text(path->sgid).text,
 		  sv_gid_text(path->dgid).text);
 	if (failure->error == EMSGSIZE)
-		sv_why_add(&sv_rt.adapter.why, "packets of %zu bytes exceed the link's MTU; lower path_mtu",
+		sv_why_add(sv_thread_why(), "packets of %zu bytes exceed the link's MTU; lower path_mtu",
 			   outer + failure->size);
 	else if (failure->error == EAFNOSUPPORT)
-		sv_why_add(&sv_rt.adapter.why, "one is IPv4 and the other IPv6; choose another sgid_index");
+		sv_why_add(sv_thread_why(), "one is IPv4 and the other IPv6; choose another sgid_index");
 	else
-		sv_why_add(&sv_rt.adapter.why, "%s", strerror(failure->error));
+		sv_why_add(sv_thread_why(), "%s", strerror(failure->error));
 	failure->error = 0;
 	return SV_SEND_LOST;
 }

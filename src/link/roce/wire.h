@@ -7,7 +7,7 @@
 
 #include "process/runtime.h"
 
-/* Joins the processes that share port 4791. Returns an errno, with the facts in adapter.why. */
+/* Joins the processes that share port 4791. Returns an errno, with the facts in sv_thread_why(). */
 int sv_wire_open(void);
 void sv_wire_close(void);
 /* In a forked child: closes descriptors, and changes nothing that the parent shares. */
@@ -33,7 +33,7 @@ unsigned sv_wire_receive(void);
 /* Readable while sv_wire_receive() has work. The same descriptor for as long as the link is open. */
 int sv_wire_fd(void);
 
-/* Each group is joined once. Returns an errno, with the facts in adapter.why. */
+/* Each group is joined once. Returns an errno, with the facts in sv_thread_why(). */
 int sv_wire_join(const uint8_t gid[16]);
 void sv_wire_leave(const uint8_t gid[16]);
 

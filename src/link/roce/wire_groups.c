@@ -59,7 +59,7 @@ int sv_wire_join(const uint8_t gid[16])
 		/* An interface may have gone, or a group's scope may be none that IP knows. It still works locally. */
 		if (error && error != ENODEV && error != EINVAL && error != EADDRNOTAVAIL) {
 			sv_wire_leave(gid);
-			sv_refuse(&sv_rt.adapter.why, SV_SYSTEM, "cannot join the multicast group %s on %s: %s",
+			sv_refuse(sv_thread_why(), SV_SYSTEM, "cannot join the multicast group %s on %s: %s",
 				  sv_gid_text(gid).text, sv_gid_text(gids[i].raw).text, strerror(error));
 			return error;
 		}

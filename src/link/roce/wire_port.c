@@ -144,7 +144,7 @@ static int wait_for_port(struct sv_udp_port *port)
 
 static sv_cold int refuse(int error)
 {
-	struct sv_why *why = &sv_rt.adapter.why;
+	struct sv_why *why = sv_thread_why();
 
 	if (error == EADDRINUSE) {
 		sv_refuse(why, SV_SYSTEM,

@@ -33,7 +33,7 @@ extern struct sv_wire *sv_wire __attribute__((visibility("hidden")));
 /* For the progress thread: reads a socket a few times, or until it is empty. */
 void sv_wire_drain(int fd);
 
-/* wire_port.c. Joining returns an errno, with the facts in adapter.why. */
+/* wire_port.c. Joining returns an errno, with the facts in sv_thread_why(). */
 int sv_wire_port_join(void);
 void sv_wire_port_leave(void);
 
