@@ -49,7 +49,7 @@ sv_preloaded(sv_libibverbs libibverbs.so.1 ${sources})
 sv_version_script(sv_libibverbs ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.map)
 sv_optimise_across_files(sv_libibverbs)
 # All of process/ goes in, since only librdmacm and the shim call its private entry points.
-target_link_libraries(sv_libibverbs PRIVATE -Wl,--whole-archive sv_process sv_sysfs -Wl,--no-whole-archive)
+target_link_libraries(sv_libibverbs PRIVATE -Wl,--whole-archive sv_process -Wl,--no-whole-archive)
 target_link_options(sv_libibverbs PRIVATE LINKER:--exclude-libs,libdeflate.a)
 sv_alias(ibverbs)
 

@@ -38,6 +38,5 @@ sv_folder(inject sv_datapath)
 sv_folder(sysfs sv_device)
 sv_folder(quirks sv_device)
 sv_folder(process sv_mcast sv_cma sv_inject sv_sysfs sv_quirks)
-target_link_libraries(sv_device PUBLIC sv_process)
 
 include(${PROJECT_SOURCE_DIR}/cmake/products.cmake)

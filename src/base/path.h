@@ -26,6 +26,32 @@ static inline unsigned sv_index_of(uint32_t number)
 	return number & 0xffff;
 }
 
+/* The next three bits of a QP's number are its shard in that process. See core/shard.h. */
+#define SV_SHARDS 8
+#define SV_QPS_PER_SHARD (SV_NUMBERS_PER_SLOT / SV_SHARDS)
+#define SV_ENDPOINTS (SV_SLOTS * SV_SHARDS)
+
+static inline unsigned sv_shard_of(uint32_t qp_num)
+{
+	return qp_num / SV_QPS_PER_SHARD % SV_SHARDS;
+}
+
+/* An endpoint is one shard of one process, and so one end of a link. */
+static inline unsigned sv_endpoint(unsigned slot, unsigned shard)
+{
+	return slot * SV_SHARDS + shard;
+}
+
+static inline unsigned sv_endpoint_of(uint32_t qp_num)
+{
+	return qp_num / SV_QPS_PER_SHARD % SV_ENDPOINTS;
+}
+
+static inline unsigned sv_endpoint_slot(unsigned endpoint)
+{
+	return endpoint / SV_SHARDS;
+}
+
 /* In the direction of travel: the source is always the sender. */
 struct sv_path {
 	uint8_t sgid[16], dgid[16];

@@ -59,9 +59,9 @@ struct sv_qp_record {
 	uint32_t send_depth, receive_depth;
 };
 
-/* A CQ or an SRQ. */
+/* A CQ or an SRQ. Its gauge changes with each completion, so it shares no cache line. */
 struct sv_queue_record {
-	_Alignas(32) uint32_t depth; /* 0 while unused */
+	_Alignas(SV_CACHE_LINE) uint32_t depth; /* 0 while unused */
 	uint32_t number;
 	uint8_t device;
 	uint8_t type; /* enum ibv_srq_type */
@@ -73,7 +73,7 @@ struct sv_queue_record {
 struct sv_records {
 	uint64_t key_secret;
 	/* How far each array has ever been used. */
-	_Atomic uint32_t keys_used, qps_used, cqs_used, srqs_used;
+	_Atomic uint32_t keys_used, cqs_used, srqs_used, qps_used[SV_SHARDS];
 	struct sv_qp_record qps[SV_NUMBERS_PER_SLOT];
 	struct sv_queue_record cqs[SV_NUMBERS_PER_SLOT];
 	struct sv_queue_record srqs[SV_NUMBERS_PER_SLOT];

@@ -77,7 +77,11 @@ static json_t *peer_address(const struct sv_qp_record *qp)
 
 static uint32_t qps_size(const struct sv_public *public)
 {
-	return used(&public->records.qps_used, SV_NUMBERS_PER_SLOT);
+	unsigned shard = SV_SHARDS - 1;
+
+	while (shard && !public->records.qps_used[shard])
+		shard--;
+	return shard * SV_QPS_PER_SHARD + used(&public->records.qps_used[shard], SV_QPS_PER_SHARD);
 }
 
 static json_t *qp_row(const struct sv_public *public, uint32_t index)
@@ -85,7 +89,9 @@ static json_t *qp_row(const struct sv_public *public, uint32_t index)
 	static const char *const links[] = { "unreachable", "local", "wire", "multicast" };
 	struct sv_qp_record qp;
 
-	if (!snapshot(&qp, &public->records.qps[index], sizeof(qp)))
+	/* Reading an unused record would give it a page. */
+	if (index % SV_QPS_PER_SHARD >= public->records.qps_used[sv_shard_of(index)] ||
+	    !snapshot(&qp, &public->records.qps[index], sizeof(qp)))
 		return NULL;
 	bool connected = qp.type != IBV_QPT_UD && qp.state >= IBV_QPS_RTR && qp.dest_qp;
 

@@ -159,31 +159,14 @@ void sv_member_unmap(const struct sv_public *public)
 	munmap((void *)public, sizeof(*public));
 }
 
-static void add_counts(const struct sv_fabric *fabric, unsigned first, unsigned last, uint64_t *counts)
-{
-	int fd = openat(fabric->directory, SV_COUNTERS_FILE, O_RDONLY | O_CLOEXEC);
-	struct sv_slot_counters page;
-
-	if (fd < 0)
-		return;
-	for (unsigned slot = first; slot <= last; slot++) {
-		if (pread(fd, &page, sizeof(page), (off_t)(slot * sizeof(page))) != sizeof(page))
-			break;
-		for (unsigned device = 0; device < SV_MAX_DEVICES; device++)
-			for (unsigned i = 0; i < SV_COUNTERS_USED; i++)
-				counts[i] += sv_counter_read(&page.device[device], i);
-	}
-	close(fd);
-}
-
 void sv_onlooker_count(const struct sv_onlooker *onlooker, unsigned part, unsigned slot,
 		       uint64_t counts[SV_COUNTERS_USED])
 {
 	memset(counts, 0, SV_COUNTERS_USED * sizeof(*counts));
 	if (slot) {
-		add_counts(&onlooker->parts[part], slot, slot, counts);
+		sv_counters_add(onlooker->parts[part].directory, slot, SV_ANY_DEVICE, counts);
 		return;
 	}
 	for (unsigned i = 0; i < onlooker->count; i++)
-		add_counts(&onlooker->parts[i], 1, SV_SLOTS - 1, counts);
+		sv_counters_add(onlooker->parts[i].directory, 0, SV_ANY_DEVICE, counts);
 }

@@ -70,12 +70,12 @@ static void make_loopback(uint8_t ip[16])
 }
 
 /* The GID table answers for most addresses without a system call. */
-static bool is_local(const uint8_t ip[16])
+static bool is_local(const struct sv_cma_id *id, const uint8_t ip[16])
 {
 	if (is_loopback(ip))
 		return true;
-	sv_ports_refresh();
-	return sv_gid_index(SV_CMA_DEVICE, ip) >= (SV_CMA_DEVICE->ethernet ? 0 : 1) || sv_netif_is_local(ip);
+	sv_ports_refresh(id->cma->node);
+	return sv_gid_index(id->device, ip) >= (id->device->ethernet ? 0 : 1) || sv_netif_is_local(ip);
 }
 
 static bool lacks_scope(const struct sv_cma_address *address)
@@ -94,8 +94,8 @@ static bool lacks_scope(const struct sv_cma_address *address)
  */
 static bool stays_off_device(const struct sv_cma_id *id, const struct sv_cma_address *address)
 {
-	return sv_rt.wired && is_loopback(address->ip) && !address->port && id->endpoint.id.qp_type != IBV_QPT_UD &&
-	       !is_loopback(SV_CMA_DEVICE->gids[0].raw);
+	return sv_cma_has_wire(id->cma) && is_loopback(address->ip) && !address->port &&
+	       id->endpoint.id.qp_type != IBV_QPT_UD && !is_loopback(id->device->gids[0].raw);
 }
 
 static int bind_to(struct sv_cma_id *id, const struct sv_cma_address *address, bool for_client)
@@ -106,11 +106,11 @@ static int bind_to(struct sv_cma_id *id, const struct sv_cma_address *address, b
 		return sv_cma_refuse_state(id, "not be bound yet");
 	if (lacks_scope(address))
 		return EINVAL;
-	if (!is_wildcard && !is_local(address->ip))
+	if (!is_wildcard && !is_local(id, address->ip))
 		return sv_refuse(sv_thread_why(), SV_CM_ADDRESS, "no interface of this host has the address %s",
 				 sv_cma_ip_text(address->ip).text);
 
-	int error = sv_runtime_activate();
+	int error = sv_datapath_activate(id->cma->datapath);
 
 	if (error)
 		return error;
@@ -136,11 +136,12 @@ int sv_cma_bind(struct rdma_cm_id *id, const struct sockaddr *socket_address)
 }
 
 /* A group needs no route on this fabric, so any of the port's addresses in its family will do. */
-static void find_source_for_group(const struct sv_cma_address *group, uint8_t source[16])
+static void find_source_for_group(const struct sv_cma_id *id, const struct sv_cma_address *group, uint8_t source[16])
 {
-	const struct sv_device *device = SV_CMA_DEVICE;
+	const struct sv_device *device = id->device;
 
-	if (sv_rt.wired && !sv_netif_route(group->ip, group->scope, source) && sv_gid_index(device, source) >= 0)
+	if (sv_cma_has_wire(id->cma) && !sv_netif_route(group->ip, group->scope, source) &&
+	    sv_gid_index(device, source) >= 0)
 		return;
 	for (size_t i = device->ethernet ? 0 : 1; i < SV_MAX_GIDS; i++) {
 		memcpy(source, device->gids[i].raw, 16);
@@ -152,7 +153,7 @@ static void find_source_for_group(const struct sv_cma_address *group, uint8_t so
 }
 
 /* Checks that another host can be reached, and from which address if `source` is a wildcard. */
-static int find_source_for_host(const struct sv_cma_address *host, uint8_t source[16])
+static int find_source_for_host(const struct sv_cma_id *id, const struct sv_cma_address *host, uint8_t source[16])
 {
 	struct sv_gid_text name = sv_cma_ip_text(host->ip);
 	uint8_t preferred[16];
@@ -160,10 +161,11 @@ static int find_source_for_host(const struct sv_cma_address *host, uint8_t sourc
 
 	if (error) {
 		sv_refuse(sv_thread_why(), SV_CM_ADDRESS, "this host has no route to %s (%s)%s", name.text,
-			  strerror(error), sv_rt.wired ? "" : "; another host also needs softverbs run --roce");
+			  strerror(error),
+			  sv_cma_has_wire(id->cma) ? "" : "; another host also needs softverbs run --roce");
 		return error;
 	}
-	if (!sv_rt.wired) {
+	if (!sv_cma_has_wire(id->cma)) {
 		sv_refuse(sv_thread_why(), SV_CM_ADDRESS,
 			  "%s is not an address of this host, and there is no route to other hosts without "
 			  "softverbs run --roce",
@@ -172,7 +174,7 @@ static int find_source_for_host(const struct sv_cma_address *host, uint8_t sourc
 	}
 	if (sv_cma_is_wildcard(source))
 		memcpy(source, preferred, sizeof(preferred));
-	if (is_loopback(source) || sv_gid_index(SV_CMA_DEVICE, source) < 0) {
+	if (is_loopback(source) || sv_gid_index(id->device, source) < 0) {
 		sv_refuse(sv_thread_why(), SV_CM_ADDRESS,
 			  "there is no route to %s from %s, which is not on a network interface that --roce covers",
 			  name.text, sv_cma_ip_text(source).text);
@@ -190,14 +192,14 @@ static int find_source(struct sv_cma_id *id)
 
 	if (lacks_scope(destination))
 		return EINVAL;
-	id->peer_is_here = !is_group && is_local(destination->ip);
+	id->peer_is_here = !is_group && is_local(id, destination->ip);
 	if (!is_group && !id->peer_is_here) {
-		int error = find_source_for_host(destination, source.ip);
+		int error = find_source_for_host(id, destination, source.ip);
 
 		if (error)
 			return error;
 	} else if (sv_cma_is_wildcard(source.ip) && is_group) {
-		find_source_for_group(destination, source.ip);
+		find_source_for_group(id, destination, source.ip);
 	} else if (sv_cma_is_wildcard(source.ip)) {
 		memcpy(source.ip, destination->ip, sizeof(source.ip));
 		if (is_loopback(source.ip))

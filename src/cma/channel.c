@@ -1,6 +1,8 @@
 /* Event channels, and the life of an event: reserved, posted, fetched, acknowledged. */
 #include "cma/cma.h"
 
+#include "datapath/locks.h"
+#include "datapath/wait.h"
 #include "os/system.h"
 
 #include <linux/futex.h>
@@ -26,20 +28,21 @@ static void update_descriptor(struct sv_cma_channel *channel)
 		sv_signal_fd_set(&channel->signal, has_event(channel));
 }
 
-int sv_cma_channel_create(struct rdma_event_channel **made)
+int sv_cma_channel_create(struct sv_cma *cma, struct rdma_event_channel **made)
 {
 	struct sv_cma_channel *channel = calloc(1, sizeof(*channel));
 
 	if (!channel)
 		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for an event channel");
 
-	int error = sv_signal_fd_open(&channel->signal);
+	int error = sv_signal_fd_open(&channel->signal, &cma->node->adapter);
 
 	if (error) {
 		free(channel);
 		sv_refuse(sv_thread_why(), SV_SYSTEM, "an event channel needs a descriptor: %s", strerror(error));
 		return error;
 	}
+	channel->cma = cma;
 	TAILQ_INIT(&channel->events);
 	channel->channel.fd = channel->signal.fd;
 	*made = &channel->channel;
@@ -70,7 +73,8 @@ void sv_cma_channel_destroy(struct rdma_event_channel *public)
 	struct sv_cma_channel *channel = channel_of(public);
 
 	/* Closing a listener frees other ids, so the next one is looked up only afterwards. */
-	for (struct sv_cma_id *id = channel->ids ? LIST_FIRST(&sv_cma.ids) : NULL; (id = open_id_on(channel, id));)
+	for (struct sv_cma_id *id = channel->ids ? LIST_FIRST(&channel->cma->ids) : NULL;
+	     (id = open_id_on(channel, id));)
 		sv_cma_id_close(&id->endpoint.id);
 	channel->destroyed = true;
 	free_if_unused(channel);
@@ -160,21 +164,22 @@ void sv_cma_event_withdraw(struct sv_cma_event *event)
 static void reader_cancelled(void *argument)
 {
 	struct sv_cma_channel *channel = argument;
+	struct sv_datapath *datapath = channel->cma->datapath;
 
-	sv_enter();
+	sv_enter(datapath);
 	channel->readers--;
 	free_if_unused(channel);
-	sv_leave();
+	sv_leave(datapath);
 }
 
 static int await_event(struct sv_cma_channel *channel)
 {
 	int error;
 
-	sv_cma_arm_timer();
+	sv_cma_arm_timer(channel->cma);
 	channel->readers++;
 	pthread_cleanup_push(reader_cancelled, channel);
-	error = sv_signal_fd_await(&channel->signal, has_event, channel);
+	error = sv_await_event(channel->cma->datapath, NULL, &channel->signal, has_event, channel);
 	pthread_cleanup_pop(0);
 	channel->readers--;
 	/* Whatever is there came from others while we slept, and EAGAIN and EINTR need no explaining. */
@@ -233,16 +238,17 @@ void sv_cma_await_acks(struct rdma_cm_id *public, const char *call)
 				  "%u of its events came from rdma_get_cm_event and have not been passed to "
 				  "rdma_ack_cm_event",
 				  count);
-			sv_explain(&sv_rt.adapter, "%s has waited %d s for id %p", call, SECONDS_BEFORE_HANG,
+			sv_explain(&id->cma->node->adapter, "%s has waited %d s for id %p", call, SECONDS_BEFORE_HANG,
 				   (void *)public);
 			explain_at = SV_NEVER;
 		}
 		id->awaiting_acks = true;
-		sv_cma_arm_timer();
-		sv_leave();
+		sv_cma_arm_timer(id->cma);
+		struct sv_holds holds = sv_suspend(id->cma->datapath);
+
 		syscall(SYS_futex, &id->unacknowledged, FUTEX_WAIT_PRIVATE, count,
 			explain_at == SV_NEVER ? NULL : &(struct timespec){ .tv_sec = SECONDS_BEFORE_HANG });
-		sv_enter();
+		sv_resume(id->cma->datapath, &holds);
 	}
 	id->awaiting_acks = false;
 }

@@ -1,17 +1,16 @@
 /*
  * The rdma_cm service of a process: ids, their ports and their events, on top of the state machines of cm/. Everything
- * here runs under the process's lock. A function that returns an int gives 0 or an errno, with the facts in `why`.
+ * here runs in a control call, or under the first shard's lock. A function that returns an int gives 0 or an errno,
+ * with the facts in `why`.
  */
 #pragma once
 
 #include "cm/cm.h"
+#include "cma/endpoint.h"
 #include "datapath/routing.h"
 #include "device/signal_fd.h"
 #include "packet/mad_ip.h"
-#include "process/private.h"
 
-/* The port that every id is bound to is the first device's. */
-#define SV_CMA_DEVICE (&sv_rt.devices[0])
 #define SV_CMA_PKEY 0xffff
 #define SV_CMA_HOP_LIMIT 64
 
@@ -28,6 +27,7 @@ struct sv_cma_event {
 
 struct sv_cma_channel {
 	struct rdma_event_channel channel;
+	struct sv_cma *cma;
 	struct sv_signal_fd signal;
 	struct sv_cma_events events;
 	unsigned ids, readers;
@@ -65,6 +65,8 @@ struct sv_cma_terms {
 
 struct sv_cma_id {
 	struct sv_cma_endpoint endpoint;
+	struct sv_cma *cma;
+	struct sv_device *device; /* always the first */
 	enum sv_cma_phase phase;
 	LIST_ENTRY(sv_cma_id) in_service;
 
@@ -106,17 +108,61 @@ struct sv_cma_id {
 	struct sv_object object; /* only for its tombstone */
 };
 
+/* The MADs that wait for one process, or with number 0 for the wire. See link.c. */
+struct sv_cma_outbox {
+	struct sv_queued_mad *first, *last;
+	unsigned count;
+	bool lost; /* the link lost a MAD, so the process may be dead */
+};
+
+/* With more peers than this, each is probed less often. It bounds the descriptors of one round. */
+#define SV_CMA_PEERS_PER_ROUND 16
+
+/* See liveness.c. */
+struct sv_cma_liveness {
+	TAILQ_HEAD(, sv_cma_id) ids;
+	unsigned id_count, probe_count;
+	struct sv_timer timer;
+	/* One connection speaks for all those with its peer's process. */
+	struct sv_cma_probe {
+		uint8_t host[16];
+		uint32_t local_id, remote_id;
+		int fd;
+	} probes[SV_CMA_PEERS_PER_ROUND];
+};
+
+#define SV_CMA_PORT_SPACES 4
+
 struct sv_cma {
+	struct sv_service service;
+	struct sv_datapath *datapath;
+	struct sv_node *node;
+	struct sv_cm_ops ops;
 	bool running;
-	pid_t pid;
 	uint32_t epoch;
+	uint32_t mad_psn;
 	uint32_t next_port; /* counts from the first that may be chosen; 0 for anywhere */
 	struct sv_cm cm;
 	struct sv_timer timer;
 	LIST_HEAD(, sv_cma_id) ids;
+	struct sv_cma_outbox outboxes[SV_SLOTS];
+	struct sv_timer retry_timer;
+	sv_time retry_pause;
+	struct sv_cma_liveness liveness;
+	struct sv_cma_binding *bindings;
+	/* The ports that this process has reserved, which the kernel would let it reserve again. */
+	uint8_t reserved[(SV_CMA_PORT_SPACES << 16) / 8];
 };
 
-extern struct sv_cma sv_cma;
+static inline struct sv_cma *sv_cma_of(struct sv_cm *cm)
+{
+	return sv_container_of(cm, struct sv_cma, cm);
+}
+
+static inline bool sv_cma_has_wire(const struct sv_cma *cma)
+{
+	return sv_datapath_wire(cma->datapath) != NULL;
+}
 
 static inline struct sv_cma_id *sv_cma_id_of(struct rdma_cm_id *id)
 {
@@ -128,25 +174,32 @@ static inline bool sv_cma_is_datagram(const struct sv_cma_id *id)
 	return id->endpoint.id.qp_type == IBV_QPT_UD;
 }
 
-/* cm_service.c */
+/* service.c */
 
-int sv_cma_start(void);
+void sv_cma_init(struct sv_cma *cma, struct sv_datapath *datapath);
+/* The process has joined the fabric, and stays on it. */
+void sv_cma_start(struct sv_cma *cma);
 /* Until then the CM has no ids and so keeps no state, but this lets it refuse what arrives. */
-void sv_cma_prepare(void);
+void sv_cma_prepare(struct sv_cma *cma);
 /* Call before the lock is dropped, after anything that may have moved one of the CM's timers. */
-void sv_cma_arm_timer(void);
+void sv_cma_arm_timer(struct sv_cma *cma);
+void sv_cma_peer_died(struct sv_service *service, unsigned slot);
 
-/* cm_link.c */
+/* link.c */
 
 void sv_cma_link_send(struct sv_cm *cm, const struct sv_cm_peer *peer, const uint8_t bytes[SV_MAD_BYTES]);
 /* Drops what waits to be sent to a process. */
-void sv_cma_link_discard(unsigned slot);
-void sv_cma_link_forget(void);
-struct sv_cm_peer sv_cma_local_peer(unsigned slot);
+void sv_cma_link_discard(struct sv_cma *cma, unsigned slot);
+void sv_cma_link_forget(struct sv_cma *cma);
+/* The service's `input`. */
+bool sv_cma_input(struct sv_service *service, const struct sv_pkt *pkt, unsigned slot, bool may_wait);
+/* The datagram that carries a MAD. */
+struct sv_pkt sv_cma_packet(struct sv_cma *cma, const uint8_t mad[SV_MAD_BYTES]);
+struct sv_cm_peer sv_cma_local_peer(const struct sv_cma *cma, unsigned slot);
 
-/* cm_channel.c */
+/* channel.c */
 
-int sv_cma_channel_create(struct rdma_event_channel **made);
+int sv_cma_channel_create(struct sv_cma *cma, struct rdma_event_channel **made);
 void sv_cma_channel_destroy(struct rdma_event_channel *channel);
 int sv_cma_event_get(struct rdma_event_channel *channel, struct rdma_cm_event **event);
 void sv_cma_event_ack(struct rdma_cm_event *event);
@@ -161,11 +214,11 @@ void sv_cma_event_post(struct sv_cma_id *owner, struct sv_cma_event *event);
 /* Takes a queued event back, and frees it. */
 void sv_cma_event_withdraw(struct sv_cma_event *event);
 
-/* cm_id.c */
+/* id.c */
 
-struct sv_cma_id *sv_cma_id_new(enum rdma_port_space space, enum ibv_qp_type qp_type);
-int sv_cma_id_create(struct rdma_event_channel *channel, enum rdma_port_space space, enum ibv_qp_type qp_type,
-		     struct rdma_cm_id **made);
+struct sv_cma_id *sv_cma_id_new(struct sv_cma *cma, enum rdma_port_space space, enum ibv_qp_type qp_type);
+int sv_cma_id_create(struct sv_cma *cma, struct rdma_event_channel *channel, enum rdma_port_space space,
+		     enum ibv_qp_type qp_type, struct rdma_cm_id **made);
 void sv_cma_id_end_connection(struct sv_cma_id *id);
 void sv_cma_id_close(struct rdma_cm_id *id);
 void sv_cma_id_free(struct rdma_cm_id *id);
@@ -173,7 +226,7 @@ void sv_cma_id_free(struct rdma_cm_id *id);
 void sv_cma_id_forget(struct sv_cma_id *id);
 int sv_cma_set_option(struct rdma_cm_id *id, int level, int name, const void *value, size_t length);
 
-/* cm_ports.c */
+/* ports.c */
 
 /* Binds id->source, and chooses its port if that is 0. */
 int sv_cma_port_bind(struct sv_cma_id *id, bool for_client);
@@ -183,14 +236,14 @@ void sv_cma_port_make_client(struct sv_cma_id *id);
 int sv_cma_port_make_exclusive(struct sv_cma_id *id);
 void sv_cma_port_unbind(struct sv_cma_id *id);
 /* The process that has bound the address, or a wildcard that covers it; or 0. */
-unsigned sv_cma_port_holder(uint16_t space, const uint8_t ip[16], uint16_t port);
-bool sv_cma_port_is_bound_anywhere(uint16_t space, uint16_t port);
+unsigned sv_cma_port_holder(struct sv_cma *cma, uint16_t space, const uint8_t ip[16], uint16_t port);
+bool sv_cma_port_is_bound_anywhere(struct sv_cma *cma, uint16_t space, uint16_t port);
 /* This process's listener for it, or else an id that is bound there and may yet listen. */
-struct sv_cma_id *sv_cma_port_find(uint16_t space, const uint8_t ip[16], uint16_t port);
+struct sv_cma_id *sv_cma_port_find(struct sv_cma *cma, uint16_t space, const uint8_t ip[16], uint16_t port);
 /* The name that leads other processes to the one that is answering a request from another host. */
 uint64_t sv_cma_request_name(const uint8_t requester[16], uint32_t request_id);
 
-/* cm_address.c */
+/* address.c */
 
 int sv_cma_address_read(const struct sockaddr *socket_address, struct sv_cma_address *address);
 bool sv_cma_is_wildcard(const uint8_t ip[16]);
@@ -199,7 +252,7 @@ void sv_cma_addresses_publish(struct sv_cma_id *id);
 int sv_cma_bind(struct rdma_cm_id *id, const struct sockaddr *address);
 int sv_cma_resolve_addr(struct rdma_cm_id *id, const struct sockaddr *source, const struct sockaddr *destination);
 
-/* cm_path.c */
+/* path.c */
 
 /* Puts the id on the device, with the GIDs for its addresses. id->peer_is_here must be set. */
 void sv_cma_path_choose(struct sv_cma_id *id);
@@ -211,7 +264,7 @@ void sv_cma_path_to_request(const struct sv_cma_id *id, struct sv_mad *request);
 struct ibv_ah_attr sv_cma_path_to_ah(const struct sv_cma_id *id);
 int sv_cma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *attr, int *mask);
 
-/* cm_listen.c */
+/* listen.c */
 
 int sv_cma_listen(struct rdma_cm_id *id, int backlog);
 int sv_cma_admit(struct sv_cm_conn *conn, const struct sv_mad *request);
@@ -222,7 +275,7 @@ void sv_cma_listener_close(struct sv_cma_id *listener);
 /* Other processes need no longer pass this request's repeats on. */
 void sv_cma_request_unname(struct sv_cma_id *id);
 
-/* cm_connect.c */
+/* connect.c */
 
 /* The most events that one connection reports after its request. */
 #define SV_CMA_EVENTS_PER_CONNECTION 3
@@ -235,33 +288,35 @@ int sv_cma_id_establish(struct rdma_cm_id *id);
 int sv_cma_id_notify(struct rdma_cm_id *id, enum ibv_event_type event);
 int sv_cma_id_disconnect(struct rdma_cm_id *id);
 
-/* cm_dial.c */
+/* dial.c */
 
 /* Gives the id a new connection, which sends the request. False if memory is short. */
 bool sv_cma_dial(struct sv_cma_id *id, struct sv_mad *request);
 /* Whether this REJ or SIDR_REP is to be kept from the program, because the request will be sent again. */
 bool sv_cma_will_redial(struct sv_cma_id *id, const struct sv_mad *answer);
 
-/* cm_report.c */
+/* report.c */
 
 /* Takes the peer's REQ or REP into id->terms, and into the event that reports it. */
 void sv_cma_take_terms(struct sv_cma_id *id, const struct sv_mad *mad, struct sv_cma_event *event);
 void sv_cma_report(struct sv_cm_conn *conn, enum sv_cm_news news, const struct sv_mad *mad);
 
-/* cm_liveness.c */
+/* liveness.c */
 
 /* Begins and ends the watch for the death of an established connection's peer on another host. */
 void sv_cma_watch(struct sv_cma_id *id);
 void sv_cma_unwatch(struct sv_cma_id *id);
-void sv_cma_watch_forget(void);
+void sv_cma_watch_forget(struct sv_cma *cma);
+/* The service's `exiting`. */
+void sv_cma_end_remote_connections(struct sv_service *service);
 
-/* cm_multicast.c */
+/* multicast.c */
 
 int sv_cma_join(struct rdma_cm_id *id, const struct sockaddr *address, bool send_only, void *context);
 int sv_cma_leave(struct rdma_cm_id *id, const struct sockaddr *address, struct sv_cma_group *group);
 void sv_cma_leave_all(struct sv_cma_id *id);
 
-/* cm_explain.c */
+/* explain.c */
 
 struct sv_cma_text {
 	char text[96];

@@ -15,11 +15,12 @@ static int check_private_data(const void *data, size_t length, size_t room, cons
 	return 0;
 }
 
-static int check_depth(const char *name, uint8_t depth, const char *limit_name)
+static int check_depth(const struct sv_cma_id *id, const char *name, uint8_t depth, const char *limit_name)
 {
 	if (depth == RDMA_MAX_RESP_RES)
 		return 0;
-	return sv_check_limit(&sv_rt.adapter, name, depth, limit_name, sv_rt.adapter.limits.max_qp_rd_atom);
+	return sv_check_limit(&id->cma->node->adapter, name, depth, limit_name,
+			      id->cma->node->adapter.limits.max_qp_rd_atom);
 }
 
 static int check_param(const struct sv_cma_id *id, const struct rdma_conn_param *param, size_t room, const char *what)
@@ -28,8 +29,8 @@ static int check_param(const struct sv_cma_id *id, const struct rdma_conn_param 
 
 	if (error || sv_cma_is_datagram(id))
 		return error;
-	error = check_depth("responder_resources", param->responder_resources, "max_qp_rd_atom");
-	return error ? error : check_depth("initiator_depth", param->initiator_depth, "max_qp_init_rd_atom");
+	error = check_depth(id, "responder_resources", param->responder_resources, "max_qp_rd_atom");
+	return error ? error : check_depth(id, "initiator_depth", param->initiator_depth, "max_qp_init_rd_atom");
 }
 
 static void put_private_data(uint8_t *field, const struct rdma_conn_param *param)
@@ -38,9 +39,9 @@ static void put_private_data(uint8_t *field, const struct rdma_conn_param *param
 		memcpy(field, param->private_data, param->private_data_len);
 }
 
-static uint32_t random_psn(void)
+static uint32_t random_psn(const struct sv_cma_id *id)
 {
-	return sv_random_below(&sv_cma.cm.random, SV_PSN_MASK + 1);
+	return sv_random_below(&id->cma->cm.random, SV_PSN_MASK + 1);
 }
 
 /* Fills in what a REQ and a REP have in common. */
@@ -58,11 +59,11 @@ static void offer_qp(const struct sv_cma_id *id, const struct rdma_conn_param *p
 
 static void fill_req(struct sv_cma_id *id, const struct rdma_conn_param *param, struct sv_mad *req)
 {
-	uint32_t limit = sv_rt.adapter.limits.max_qp_rd_atom;
+	uint32_t limit = id->cma->node->adapter.limits.max_qp_rd_atom;
 	enum ibv_qp_type type = id->endpoint.id.qp_type;
 
 	id->terms = (struct sv_cma_terms){
-		.receive_psn = random_psn(),
+		.receive_psn = random_psn(id),
 		.responder_resources = (uint8_t)sv_min(param->responder_resources, limit),
 		.initiator_depth = (uint8_t)sv_min(param->initiator_depth, limit),
 		.retry_count = (uint8_t)sv_min(param->retry_count, MAX_RETRY_COUNT),

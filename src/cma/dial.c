@@ -15,14 +15,14 @@
 
 static unsigned holder_for(const struct sv_cma_id *id)
 {
-	return sv_cma_port_holder(id->endpoint.id.ps, id->destination.ip, id->destination.port);
+	return sv_cma_port_holder(id->cma, id->endpoint.id.ps, id->destination.ip, id->destination.port);
 }
 
 static void find_peer(struct sv_cma_id *id)
 {
 	struct sv_path path = { .slid = be16toh(id->path.slid),
 				.dlid = be16toh(id->path.dlid),
-				.ifindex = id->destination.scope ?: SV_CMA_DEVICE->gids[id->gid_index].ifindex,
+				.ifindex = id->destination.scope ?: id->device->gids[id->gid_index].ifindex,
 				.hop_limit = SV_CMA_HOP_LIMIT,
 				.traffic_class = id->path.traffic_class,
 				.global = true };
@@ -31,11 +31,11 @@ static void find_peer(struct sv_cma_id *id)
 	memcpy(path.sgid, id->source.ip, sizeof(path.sgid));
 	memcpy(path.dgid, id->destination.ip, sizeof(path.dgid));
 	id->peer = (struct sv_cm_peer){ 0 };
-	if (id->peer_is_here && !(sv_rt.wired && sv_rt.settings.wire_only)) {
+	if (id->peer_is_here && !(sv_cma_has_wire(id->cma) && id->cma->node->settings.wire_only)) {
 		unsigned slot = holder_for(id);
 
 		/* If nobody has the port, our own CM says so, in the usual way. */
-		id->peer = sv_cma_local_peer(slot ? slot : sv_rt.fabric.slot);
+		id->peer = sv_cma_local_peer(id->cma, slot ? slot : id->cma->node->fabric.slot);
 	}
 	id->peer.path = path;
 }
@@ -46,7 +46,7 @@ bool sv_cma_dial(struct sv_cma_id *id, struct sv_mad *request)
 
 	find_peer(id);
 
-	struct sv_cm_conn *conn = sv_cm_connect(&sv_cma.cm, &id->peer, request, id, now);
+	struct sv_cm_conn *conn = sv_cm_connect(&id->cma->cm, &id->peer, request, id, now);
 
 	if (!conn)
 		return false;
@@ -62,7 +62,7 @@ static sv_time patience_of(const struct sv_cma_id *id)
 {
 	const struct sv_cma_id *other;
 
-	LIST_FOREACH (other, &sv_cma.ids, in_service) {
+	LIST_FOREACH (other, &id->cma->ids, in_service) {
 		if (other->conn && other->conn->state == SV_CM_ESTABLISHED &&
 		    other->destination.port == id->destination.port &&
 		    sv_gid_equal(other->destination.ip, id->destination.ip))
@@ -76,7 +76,7 @@ static void pause_before_redial(struct sv_cma_id *id, sv_time now)
 {
 	sv_time when = now + sv_max(now - id->dialled_at, FIRST_PAUSE);
 
-	sv_timer_arm(&sv_cma.cm.timers, &id->grace, sv_max(now + 1, sv_min(when, id->redial_until)));
+	sv_timer_arm(&id->cma->cm.timers, &id->grace, sv_max(now + 1, sv_min(when, id->redial_until)));
 }
 
 static void redial(struct sv_timer *timer, sv_time now)

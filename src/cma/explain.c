@@ -57,7 +57,7 @@ int sv_cma_refuse_state(const struct sv_cma_id *id, const char *needed)
 
 void sv_cma_explain_event(const struct sv_cma_id *id, const char *event, int status)
 {
-	sv_explain(&sv_rt.adapter, "%s with status %d on id %p (%s to %s)", event, status, (const void *)id,
+	sv_explain(&id->cma->node->adapter, "%s with status %d on id %p (%s to %s)", event, status, (const void *)id,
 		   sv_cma_address_text(&id->source).text, sv_cma_address_text(&id->destination).text);
 }
 
@@ -70,12 +70,12 @@ static void say_no_listener(const struct sv_cma_id *id)
 		  sv_cma_space_name(space));
 	if (!id->peer_is_here)
 		return;
-	if (sv_cma_port_holder(space, wanted->ip, wanted->port)) {
+	if (sv_cma_port_holder(id->cma, space, wanted->ip, wanted->port)) {
 		sv_why_add(sv_thread_why(), "; an id is bound to it, but has not called rdma_listen");
 		return;
 	}
 	for (size_t i = 0; i < SV_COUNT(spaces); i++) {
-		if (!sv_cma_port_is_bound_anywhere(spaces[i], wanted->port))
+		if (!sv_cma_port_is_bound_anywhere(id->cma, spaces[i], wanted->port))
 			continue;
 		sv_why_add(sv_thread_why(), "; port %u is bound %s%s", wanted->port,
 			   spaces[i] == space ? "on another address" : "in ",
@@ -83,7 +83,7 @@ static void say_no_listener(const struct sv_cma_id *id)
 		return;
 	}
 	sv_why_add(sv_thread_why(), "; the server must be running under softverbs, on the same fabric (%s)",
-		   sv_rt.fabric.path);
+		   id->cma->node->fabric.path);
 }
 
 static const char *rejection_in_words(unsigned reason)
@@ -118,10 +118,10 @@ static bool is_crossing(const struct sv_cma_id *id, const struct sv_mad *rej)
 	static const uint8_t no_data[SV_MAD_MAX_PRIVATE];
 	const struct sv_cma_id *other;
 
-	if (id->conn->passive || id->peer.slot == sv_rt.fabric.slot ||
+	if (id->conn->passive || id->peer.slot == id->cma->node->fabric.slot ||
 	    !memcmp(rej->private_data, no_data, sizeof(no_data)))
 		return false;
-	LIST_FOREACH (other, &sv_cma.ids, in_service) {
+	LIST_FOREACH (other, &id->cma->ids, in_service) {
 		if (other->conn && other->conn->passive && other->peer.slot == id->peer.slot &&
 		    sv_gid_equal(other->destination.ip, id->destination.ip))
 			return true;

@@ -7,23 +7,25 @@
 
 #define MAX_ACK_TIMEOUT 31
 
-struct sv_cma_id *sv_cma_id_new(enum rdma_port_space space, enum ibv_qp_type qp_type)
+struct sv_cma_id *sv_cma_id_new(struct sv_cma *cma, enum rdma_port_space space, enum ibv_qp_type qp_type)
 {
 	struct sv_cma_id *id = calloc(1, sizeof(*id));
 
 	if (!id)
 		return NULL;
+	id->cma = cma;
+	id->device = cma->node->devices;
 	id->endpoint.id.ps = space;
 	id->endpoint.id.qp_type = qp_type;
 	TAILQ_INIT(&id->queued);
 	TAILQ_INIT(&id->spares);
 	TAILQ_INIT(&id->held);
-	LIST_INSERT_HEAD(&sv_cma.ids, id, in_service);
+	LIST_INSERT_HEAD(&id->cma->ids, id, in_service);
 	return id;
 }
 
-int sv_cma_id_create(struct rdma_event_channel *channel, enum rdma_port_space space, enum ibv_qp_type qp_type,
-		     struct rdma_cm_id **made)
+int sv_cma_id_create(struct sv_cma *cma, struct rdma_event_channel *channel, enum rdma_port_space space,
+		     enum ibv_qp_type qp_type, struct rdma_cm_id **made)
 {
 	if (!sv_cma_space_name(space))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
@@ -32,7 +34,7 @@ int sv_cma_id_create(struct rdma_event_channel *channel, enum rdma_port_space sp
 	if (space != RDMA_PS_IB || !qp_type)
 		qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
 
-	struct sv_cma_id *id = sv_cma_id_new(space, qp_type);
+	struct sv_cma_id *id = sv_cma_id_new(cma, space, qp_type);
 
 	if (!id)
 		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for an id");
@@ -43,7 +45,7 @@ int sv_cma_id_create(struct rdma_event_channel *channel, enum rdma_port_space sp
 
 void sv_cma_id_end_connection(struct sv_cma_id *id)
 {
-	sv_timer_cancel(&sv_cma.cm.timers, &id->grace);
+	sv_timer_cancel(&id->cma->cm.timers, &id->grace);
 	sv_cma_unwatch(id);
 	/* An XRC target may have other holders, so the end of its id is not the end of its connection. */
 	if (id->endpoint.id.qp_type == IBV_QPT_XRC_RECV && id->conn->state == SV_CM_ESTABLISHED)
@@ -57,7 +59,7 @@ void sv_cma_id_close(struct rdma_cm_id *public)
 {
 	struct sv_cma_id *id = sv_cma_id_of(public);
 
-	sv_timer_cancel(&sv_cma.cm.timers, &id->grace);
+	sv_timer_cancel(&id->cma->cm.timers, &id->grace);
 	sv_cma_listener_close(id);
 	while (!TAILQ_EMPTY(&id->queued))
 		sv_cma_event_withdraw(TAILQ_FIRST(&id->queued));
@@ -80,7 +82,7 @@ void sv_cma_id_free(struct rdma_cm_id *public)
 		free(event);
 	}
 	LIST_REMOVE(id, in_service);
-	sv_object_free(&sv_rt.adapter, &id->object, id);
+	sv_object_free(&id->cma->node->adapter, &id->object, id);
 }
 
 /* What stays is memory, which destroying the id frees. An id that was never bound is as good as new. */

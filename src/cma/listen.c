@@ -16,10 +16,10 @@
 
 static void show_in_listing(struct sv_cma_id *id)
 {
-	struct sv_listener_record *record = sv_rt.public->listeners;
+	struct sv_listener_record *record = id->cma->node->public->listeners;
 
 	while (record->port_space) {
-		if (++record == sv_rt.public->listeners + SV_MAX_LISTED)
+		if (++record == id->cma->node->public->listeners + SV_MAX_LISTED)
 			return;
 	}
 	record->port = id->source.port;
@@ -60,7 +60,7 @@ void sv_cma_request_fetched(struct sv_cma_id *listener, struct sv_cma_id *reques
 void sv_cma_request_unname(struct sv_cma_id *id)
 {
 	if (id->request_name)
-		sv_name_release(&sv_rt.fabric, id->request_name);
+		sv_name_release(&id->cma->node->fabric, id->request_name);
 	id->request_name = 0;
 }
 
@@ -117,7 +117,7 @@ int sv_cma_listen(struct rdma_cm_id *public, int backlog)
 		return error;
 	id->phase = SV_CMA_ID_LISTENING;
 	id->backlog = backlog > 0 && backlog < MAX_BACKLOG ? (unsigned)backlog : MAX_BACKLOG;
-	sv_timer_cancel(&sv_cma.cm.timers, &id->grace);
+	sv_timer_cancel(&id->cma->cm.timers, &id->grace);
 	show_in_listing(id);
 	fill_backlog(id);
 	return 0;
@@ -148,7 +148,7 @@ static int check_request(const struct sv_cma_id *listener, const struct sv_mad *
 		sv_refuse(sv_thread_why(), SV_CONNECTION,
 			  "the request needs a listener of qp_type %s, and this one has %s",
 			  sv_qp_type_name(responder_type(request)), sv_qp_type_name(type));
-		sv_explain(&sv_rt.adapter, "a connection request to %s was rejected",
+		sv_explain(&listener->cma->node->adapter, "a connection request to %s was rejected",
 			   sv_cma_address_text(&listener->source).text);
 		return SV_REJECT_CONSUMER;
 	}
@@ -183,7 +183,7 @@ static void describe_request(struct sv_cma_id *id, const struct sv_mad *request,
 
 static struct sv_cma_id *new_request(struct sv_cma_id *listener, struct sv_cm_conn *conn)
 {
-	struct sv_cma_id *id = sv_cma_id_new(listener->endpoint.id.ps, listener->endpoint.id.qp_type);
+	struct sv_cma_id *id = sv_cma_id_new(listener->cma, listener->endpoint.id.ps, listener->endpoint.id.qp_type);
 
 	if (!id)
 		return NULL;
@@ -202,27 +202,29 @@ static struct sv_cma_id *new_request(struct sv_cma_id *listener, struct sv_cm_co
 	if (!id->peer_is_here) {
 		uint64_t name = sv_cma_request_name(conn->peer.path.dgid, conn->remote_id);
 
-		id->request_name = sv_name_share(&sv_rt.fabric, name) ? 0 : name;
+		id->request_name = sv_name_share(&id->cma->node->fabric, name) ? 0 : name;
 	}
 	return id;
 }
 
 /* Another host may ask only for the address that it sent to, on an interface that --roce covers. */
-static bool may_ask_for(const struct sv_cm_peer *peer, const uint8_t address[16])
+static bool may_ask_for(struct sv_cma *cma, const struct sv_cm_peer *peer, const uint8_t address[16])
 {
 	if (peer->slot)
 		return true;
-	sv_ports_refresh();
-	return sv_gid_equal(address, peer->path.sgid) && sv_gid_index(SV_CMA_DEVICE, address) >= 0;
+	sv_ports_refresh_locked(cma->node);
+	return sv_gid_equal(address, peer->path.sgid) && sv_gid_index(cma->node->devices, address) >= 0;
 }
 
 int sv_cma_admit(struct sv_cm_conn *conn, const struct sv_mad *request)
 {
+	struct sv_cma *cma = sv_cma_of(conn->cm);
 	struct sv_cma_id *listener = NULL;
 	struct sv_mad_ip ip;
 
-	if (sv_mad_ip_get(request, &ip) && sv_cma_space_name(ip.port_space) && may_ask_for(&conn->peer, ip.destination))
-		listener = sv_cma_port_find(ip.port_space, ip.destination, ip.destination_port);
+	if (sv_mad_ip_get(request, &ip) && sv_cma_space_name(ip.port_space) &&
+	    may_ask_for(cma, &conn->peer, ip.destination))
+		listener = sv_cma_port_find(cma, ip.port_space, ip.destination, ip.destination_port);
 	if (!listener)
 		return SV_REJECT_INVALID_SERVICE_ID;
 
@@ -243,7 +245,7 @@ int sv_cma_admit(struct sv_cm_conn *conn, const struct sv_mad *request)
 		fill_backlog(listener);
 	} else if (!listener->grace.armed) {
 		listener->grace.fire = grace_ended;
-		sv_timer_arm(&sv_cma.cm.timers, &listener->grace, sv_now() + GRACE);
+		sv_timer_arm(&id->cma->cm.timers, &listener->grace, sv_now() + GRACE);
 	}
 	return 0;
 }

@@ -12,78 +12,66 @@
 
 #define BETWEEN_ROUNDS (2 * SV_SEC)
 #define TIME_TO_ANSWER (200 * SV_MS)
-/* These bound the work of one round. With more peers or connections than this, each is probed less often. */
-#define PEERS_PER_ROUND 16
+/* Bounds the work of one round. With more connections than this, each is probed less often. */
 #define IDS_PER_ROUND 4096
 
-/* One connection speaks for all those with its peer's process. */
-static struct probe {
-	uint8_t host[16];
-	uint32_t local_id, remote_id;
-	int fd;
-} probes[PEERS_PER_ROUND];
-static unsigned probe_count;
-
-static TAILQ_HEAD(, sv_cma_id) watched = TAILQ_HEAD_INITIALIZER(watched);
-static unsigned watched_count;
-static struct sv_timer timer;
-
-static bool is_on_host(const struct sv_cm_conn *conn, const struct probe *probe)
+static bool is_on_host(const struct sv_cm_conn *conn, const struct sv_cma_probe *probe)
 {
 	return sv_gid_equal(conn->peer.path.dgid, probe->host);
 }
 
-static bool is_with_process(const struct sv_cm_conn *conn, const struct probe *probe)
+static bool is_with_process(const struct sv_cm_conn *conn, const struct sv_cma_probe *probe)
 {
 	return is_on_host(conn, probe) && sv_cm_slot_of_id(conn->remote_id) == sv_cm_slot_of_id(probe->remote_id);
 }
 
-static void probe_once_per_process(const struct sv_cm_conn *conn)
+static void probe_once_per_process(struct sv_cma *cma, const struct sv_cm_conn *conn)
 {
 	uint8_t bytes[SV_MAD_BYTES];
 
-	for (unsigned i = 0; i < probe_count; i++) {
-		if (is_with_process(conn, &probes[i]))
+	for (unsigned i = 0; i < cma->liveness.probe_count; i++) {
+		if (is_with_process(conn, &cma->liveness.probes[i]))
 			return;
 	}
 	sv_cm_write_probe(conn, bytes);
 
-	struct sv_pkt pkt = sv_mad_packet(bytes);
-	struct probe *probe = &probes[probe_count];
+	struct sv_pkt pkt = sv_cma_packet(cma, bytes);
+	struct sv_cma_probe *probe = &cma->liveness.probes[cma->liveness.probe_count];
 
 	memcpy(probe->host, conn->peer.path.dgid, sizeof(probe->host));
 	probe->local_id = conn->local_id;
 	probe->remote_id = conn->remote_id;
 	probe->fd = sv_udp_probe(&pkt, &conn->peer.path);
-	probe_count += probe->fd >= 0;
+	cma->liveness.probe_count += probe->fd >= 0;
 }
 
-static void send_probes(void)
+static void send_probes(struct sv_cma *cma)
 {
-	for (uint64_t left = sv_min(watched_count, IDS_PER_ROUND); left && probe_count < PEERS_PER_ROUND; left--) {
-		struct sv_cma_id *id = TAILQ_FIRST(&watched);
+	for (uint64_t left = sv_min(cma->liveness.id_count, IDS_PER_ROUND);
+	     left && cma->liveness.probe_count < SV_CMA_PEERS_PER_ROUND; left--) {
+		struct sv_cma_id *id = TAILQ_FIRST(&cma->liveness.ids);
 
-		TAILQ_REMOVE(&watched, id, in_watch);
-		TAILQ_INSERT_TAIL(&watched, id, in_watch);
+		TAILQ_REMOVE(&cma->liveness.ids, id, in_watch);
+		TAILQ_INSERT_TAIL(&cma->liveness.ids, id, in_watch);
 		if (id->conn->state == SV_CM_ESTABLISHED)
-			probe_once_per_process(id->conn);
+			probe_once_per_process(cma, id->conn);
 	}
 }
 
-static void close_probes(void)
+static void close_probes(struct sv_cma *cma)
 {
-	while (probe_count)
-		close(probes[--probe_count].fd);
+	while (cma->liveness.probe_count)
+		close(cma->liveness.probes[--cma->liveness.probe_count].fd);
 }
 
-static void judge(const struct probe *probe, sv_time now)
+static void judge(struct sv_cma *cma, const struct sv_cma_probe *probe, sv_time now)
 {
 	bool host_is_empty = sv_udp_probe_was_refused(probe->fd);
 
-	if (!host_is_empty && sv_cm_is_established(&sv_cma.cm, probe->local_id))
+	if (!host_is_empty && sv_cm_is_established(&cma->cm, probe->local_id))
 		return;
 	/* Ending a connection takes only its own id off the list. */
-	for (struct sv_cma_id *id = TAILQ_FIRST(&watched), *next; id; id = next) {
+	for (struct sv_cma_id *id = TAILQ_FIRST(&cma->liveness.ids), *next; id; id = next) {
 		next = TAILQ_NEXT(id, in_watch);
 		if (host_is_empty && is_on_host(id->conn, probe))
 			sv_cm_peer_is_gone(id->conn, now);
@@ -94,66 +82,70 @@ static void judge(const struct probe *probe, sv_time now)
 
 static void timer_fired(struct sv_timer *fired, sv_time now)
 {
-	if (probe_count) {
-		for (unsigned i = 0; i < probe_count; i++)
-			judge(&probes[i], now);
-		close_probes();
-	} else if (!SV_CMA_DEVICE->down) {
-		send_probes();
+	struct sv_cma *cma = sv_container_of(fired, struct sv_cma, liveness.timer);
+
+	if (cma->liveness.probe_count) {
+		for (unsigned i = 0; i < cma->liveness.probe_count; i++)
+			judge(cma, &cma->liveness.probes[i], now);
+		close_probes(cma);
+	} else if (!cma->node->devices[0].down) {
+		send_probes(cma);
 	}
-	if (watched_count || probe_count)
-		sv_timer_arm(&sv_cma.cm.timers, fired, now + (probe_count ? TIME_TO_ANSWER : BETWEEN_ROUNDS));
+	if (cma->liveness.id_count || cma->liveness.probe_count)
+		sv_timer_arm(&cma->cm.timers, fired,
+			     now + (cma->liveness.probe_count ? TIME_TO_ANSWER : BETWEEN_ROUNDS));
 }
 
 /* A GUID begins with its vendor's 24 bits. */
-static bool is_softverbs(uint64_t guid)
+static bool is_softverbs(const struct sv_cma_id *id)
 {
-	return guid >> 40 == SV_CMA_DEVICE->guid >> 40;
+	return id->conn->remote_guid >> 40 == id->device->guid >> 40;
 }
 
 void sv_cma_watch(struct sv_cma_id *id)
 {
+	struct sv_cma *cma = id->cma;
 	enum ibv_qp_type type = id->endpoint.id.qp_type;
 
 	/* Other stacks have a kernel to speak for them, and an XRC target may rightly outlive its id. */
-	if (id->conn->peer.slot || !is_softverbs(id->conn->remote_guid) || type == IBV_QPT_XRC_SEND)
+	if (id->conn->peer.slot || !is_softverbs(id) || type == IBV_QPT_XRC_SEND)
 		return;
-	TAILQ_INSERT_TAIL(&watched, id, in_watch);
-	watched_count++;
+	TAILQ_INSERT_TAIL(&cma->liveness.ids, id, in_watch);
+	cma->liveness.id_count++;
 	id->watched = true;
-	timer.fire = timer_fired;
-	if (!timer.armed)
-		sv_timer_arm(&sv_cma.cm.timers, &timer, sv_now() + BETWEEN_ROUNDS);
+	cma->liveness.timer.fire = timer_fired;
+	if (!cma->liveness.timer.armed)
+		sv_timer_arm(&cma->cm.timers, &cma->liveness.timer, sv_now() + BETWEEN_ROUNDS);
 }
 
 void sv_cma_unwatch(struct sv_cma_id *id)
 {
+	struct sv_cma *cma = id->cma;
+
 	if (!id->watched)
 		return;
-	TAILQ_REMOVE(&watched, id, in_watch);
-	watched_count--;
+	TAILQ_REMOVE(&cma->liveness.ids, id, in_watch);
+	cma->liveness.id_count--;
 	id->watched = false;
 }
 
-void sv_cma_watch_forget(void)
+void sv_cma_watch_forget(struct sv_cma *cma)
 {
-	close_probes();
-	while (!TAILQ_EMPTY(&watched))
-		sv_cma_unwatch(TAILQ_FIRST(&watched));
-	timer = (struct sv_timer){ 0 };
+	close_probes(cma);
+	while (!TAILQ_EMPTY(&cma->liveness.ids))
+		sv_cma_unwatch(TAILQ_FIRST(&cma->liveness.ids));
+	cma->liveness.timer = (struct sv_timer){ 0 };
 }
 
-__attribute__((destructor)) static void say_goodbye(void)
+void sv_cma_end_remote_connections(struct sv_service *service)
 {
+	struct sv_cma *cma = sv_container_of(service, struct sv_cma, service);
 	struct sv_cma_id *id;
 
-	/* If the lock is ours, exit() was called from a signal handler, and the state may be half changed. */
-	if (sv_cma.pid != getpid() || !sv_rt.wired || sv_lock_is_mine(&sv_rt.lock))
+	if (!sv_cma_has_wire(cma))
 		return;
-	sv_enter();
-	LIST_FOREACH (id, &sv_cma.ids, in_service) {
+	LIST_FOREACH (id, &cma->ids, in_service) {
 		if (id->conn && !id->conn->peer.slot)
 			sv_cma_id_end_connection(id);
 	}
-	sv_leave();
 }

@@ -23,7 +23,7 @@ static void infiniband_gid(const struct sv_cma_id *id, const uint8_t ip[16], uin
 	if (sv_cma_is_wildcard(ip)) {
 		/* The subnet administrator would make a new group, whose GID others can then join as an IPv6 address.
 		 */
-		uint64_t unique = sv_random_next(&sv_cma.cm.random);
+		uint64_t unique = sv_random_next(&id->cma->cm.random);
 
 		memcpy(gid + 8, &unique, sizeof(unique));
 	} else if (!memcmp(ip, assigned, 4)) {
@@ -42,7 +42,7 @@ static void infiniband_gid(const struct sv_cma_id *id, const uint8_t ip[16], uin
 
 static int name_group(const struct sv_cma_id *id, const uint8_t ip[16], struct sv_cma_group *group)
 {
-	if (!SV_CMA_DEVICE->ethernet) {
+	if (!id->device->ethernet) {
 		infiniband_gid(id, ip, group->gid.raw);
 		group->lid =
 			(uint16_t)(SV_FIRST_MULTICAST_LID + sv_mix(group->gid.global.interface_id) % MULTICAST_LIDS);

@@ -16,9 +16,8 @@
 #define FLOW_LABEL_MASK 0xfffffU
 
 /* An InfiniBand port is reached by its LID and first GID. On Ethernet, so is a local address that it lacks. */
-static uint8_t gid_index_for(const uint8_t ip[16])
+static uint8_t gid_index_for(const struct sv_device *device, const uint8_t ip[16])
 {
-	const struct sv_device *device = SV_CMA_DEVICE;
 	int index = device->ethernet && !sv_cma_is_wildcard(ip) ? sv_gid_index(device, ip) : -1;
 
 	for (int i = 0; i < SV_MAX_GIDS && index < 0; i++) {
@@ -30,12 +29,12 @@ static uint8_t gid_index_for(const uint8_t ip[16])
 
 static void set_ends(struct sv_cma_id *id, const uint8_t local[16], const uint8_t remote[16])
 {
-	const struct sv_device *device = SV_CMA_DEVICE;
+	const struct sv_device *device = id->device;
 	struct rdma_ib_addr *shown = &id->endpoint.id.route.addr.addr.ibaddr;
 
-	id->gid_index = gid_index_for(local);
+	id->gid_index = gid_index_for(device, local);
 	memcpy(shown->sgid.raw, device->gids[id->gid_index].raw, sizeof(shown->sgid));
-	memcpy(shown->dgid.raw, id->peer_is_here ? device->gids[gid_index_for(remote)].raw : remote,
+	memcpy(shown->dgid.raw, id->peer_is_here ? device->gids[gid_index_for(device, remote)].raw : remote,
 	       sizeof(shown->dgid));
 	shown->pkey = htobe16(SV_CMA_PKEY);
 	id->endpoint.id.port_num = 1;
@@ -48,7 +47,7 @@ void sv_cma_path_choose(struct sv_cma_id *id)
 
 static void set_route(struct sv_cma_id *id)
 {
-	const struct sv_device *device = SV_CMA_DEVICE;
+	const struct sv_device *device = id->device;
 	struct rdma_route *route = &id->endpoint.id.route;
 	__be16 lid = device->ethernet ? 0 : htobe16(device->lid);
 
@@ -75,7 +74,7 @@ static void set_route(struct sv_cma_id *id)
 
 void sv_cma_path_accept(struct sv_cma_id *id, const struct sv_mad *request)
 {
-	sv_ports_refresh();
+	sv_ports_refresh_locked(id->cma->node);
 	/* The packet's own addresses count, so that nobody can point our QP at a third host. */
 	if (id->peer_is_here)
 		sv_cma_path_choose(id);
@@ -111,7 +110,7 @@ int sv_cma_resolve_route(struct rdma_cm_id *public)
 
 	if (error)
 		return error;
-	if (SV_CMA_DEVICE->down) {
+	if (id->device->down) {
 		sv_refuse(sv_thread_why(), SV_CM_ADDRESS, "there is no route, since the port is down");
 		sv_cma_explain_event(id, "RDMA_CM_EVENT_ROUTE_ERROR", -ENETDOWN);
 		sv_cma_event_post(id, sv_cma_event_new(id, RDMA_CM_EVENT_ROUTE_ERROR, -ENETDOWN));
@@ -151,7 +150,7 @@ int sv_cma_path_set(struct sv_cma_id *id, const void *records, size_t length)
 void sv_cma_path_to_request(const struct sv_cma_id *id, struct sv_mad *request)
 {
 	const struct ibv_sa_path_rec *path = &id->path;
-	bool routed = SV_CMA_DEVICE->ethernet;
+	bool routed = id->device->ethernet;
 
 	memcpy(request->local_gid, path->sgid.raw, sizeof(request->local_gid));
 	memcpy(request->remote_gid, path->dgid.raw, sizeof(request->remote_gid));
@@ -180,7 +179,7 @@ struct ibv_ah_attr sv_cma_path_to_ah(const struct sv_cma_id *id)
 			 .traffic_class = path->traffic_class },
 		.dlid = be16toh(path->dlid),
 		.sl = path->sl,
-		.is_global = SV_CMA_DEVICE->ethernet,
+		.is_global = id->device->ethernet,
 		.port_num = 1,
 	};
 }

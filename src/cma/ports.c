@@ -21,7 +21,6 @@
 /* With the flag, a name is a request's if the next bit is set too, and otherwise a client's port. */
 #define CLIENT_FLAG (UINT64_C(2) << 46)
 #define REQUEST_FLAG (UINT64_C(3) << 46)
-#define SPACES 4
 
 #define ANY_BOTH (CELLS / 2)
 #define ANY_IPV4 (ANY_BOTH - 1)
@@ -37,10 +36,6 @@ struct sv_cma_binding {
 	LIST_HEAD(, sv_cma_id) ids; /* more than one only in the shared row */
 	UT_hash_handle hh;
 };
-
-static struct sv_cma_binding *bindings;
-/* The ports that this process has reserved, which the kernel would let it reserve again. */
-static uint8_t reserved[(SPACES << 16) / 8];
 
 static uint64_t hash_of(const uint8_t ip[16])
 {
@@ -83,56 +78,56 @@ uint64_t sv_cma_request_name(const uint8_t requester[16], uint32_t request_id)
 }
 
 /* A holder of any cell from `first` up to, but not including, `end`. */
-static unsigned holder_in(uint64_t row, uint64_t first, uint64_t end)
+static unsigned holder_in(struct sv_cma *cma, uint64_t row, uint64_t first, uint64_t end)
 {
-	return first < end ? sv_name_holder(&sv_rt.fabric, row + first, end - first) : 0;
+	return first < end ? sv_name_holder(&cma->node->fabric, row + first, end - first) : 0;
 }
 
 /* A holder of a cell that overlaps with this one, other than the cell itself. */
-static unsigned rival_in(uint64_t row, uint64_t cell)
+static unsigned rival_in(struct sv_cma *cma, uint64_t row, uint64_t cell)
 {
 	uint64_t first = cell == ANY_IPV4 || cell == ANY_BOTH ? 0 : cell < ANY_BOTH ? ANY_IPV4 : ANY_BOTH;
 	uint64_t end = cell == ANY_IPV6 || cell == ANY_BOTH ? CELLS : cell > ANY_BOTH ? ANY_IPV6 + 1 : ANY_BOTH + 1;
-	unsigned slot = holder_in(row, first, sv_min(cell, end));
+	unsigned slot = holder_in(cma, row, first, sv_min(cell, end));
 
-	return slot ? slot : holder_in(row, sv_max(cell + 1, first), end);
+	return slot ? slot : holder_in(cma, row, sv_max(cell + 1, first), end);
 }
 
-static unsigned holder_or_rival_in(uint64_t row, uint64_t cell)
+static unsigned holder_or_rival_in(struct sv_cma *cma, uint64_t row, uint64_t cell)
 {
-	unsigned slot = holder_in(row, cell, cell + 1);
+	unsigned slot = holder_in(cma, row, cell, cell + 1);
 
-	return slot ? slot : rival_in(row, cell);
+	return slot ? slot : rival_in(cma, row, cell);
 }
 
-unsigned sv_cma_port_holder(uint16_t space, const uint8_t ip[16], uint16_t port)
+unsigned sv_cma_port_holder(struct sv_cma *cma, uint16_t space, const uint8_t ip[16], uint16_t port)
 {
 	uint64_t row = row_of(space, port), cell = cell_of(ip, false);
-	unsigned slot = holder_or_rival_in(row, cell);
+	unsigned slot = holder_or_rival_in(cma, row, cell);
 
-	return slot ? slot : holder_or_rival_in(row + SHARED_ROW, cell);
+	return slot ? slot : holder_or_rival_in(cma, row + SHARED_ROW, cell);
 }
 
-bool sv_cma_port_is_bound_anywhere(uint16_t space, uint16_t port)
+bool sv_cma_port_is_bound_anywhere(struct sv_cma *cma, uint16_t space, uint16_t port)
 {
-	return holder_in(row_of(space, port), 0, 2 * CELLS);
+	return holder_in(cma, row_of(space, port), 0, 2 * CELLS);
 }
 
-static struct sv_cma_binding *binding_named(uint64_t name)
+static struct sv_cma_binding *binding_named(struct sv_cma *cma, uint64_t name)
 {
 	struct sv_cma_binding *binding;
 
-	HASH_FIND(hh, bindings, &name, sizeof(name), binding);
+	HASH_FIND(hh, cma->bindings, &name, sizeof(name), binding);
 	return binding;
 }
 
-struct sv_cma_id *sv_cma_port_find(uint16_t space, const uint8_t ip[16], uint16_t port)
+struct sv_cma_id *sv_cma_port_find(struct sv_cma *cma, uint16_t space, const uint8_t ip[16], uint16_t port)
 {
 	const uint64_t cells[] = { cell_of(ip, false), sv_gid_is_ipv4(ip) ? ANY_IPV4 : ANY_IPV6, ANY_BOTH };
 
 	for (size_t i = 0; i < 2 * SV_COUNT(cells); i++) {
 		uint64_t row = row_of(space, port) + i / SV_COUNT(cells) * SHARED_ROW;
-		struct sv_cma_binding *binding = binding_named(row + cells[i % SV_COUNT(cells)]);
+		struct sv_cma_binding *binding = binding_named(cma, row + cells[i % SV_COUNT(cells)]);
 		struct sv_cma_id *id = binding ? LIST_FIRST(&binding->ids) : NULL;
 
 		if (id && (id->phase == SV_CMA_ID_LISTENING || id->phase == SV_CMA_ID_BOUND))
@@ -150,21 +145,21 @@ static void leave_binding(struct sv_cma_id *id, bool release_name)
 	if (!LIST_EMPTY(&binding->ids))
 		return;
 	if (release_name)
-		sv_name_release(&sv_rt.fabric, binding->name);
-	HASH_DEL(bindings, binding);
+		sv_name_release(&id->cma->node->fabric, binding->name);
+	HASH_DEL(id->cma->bindings, binding);
 	free(binding);
 }
 
 static int reserve(struct sv_cma_id *id, uint16_t port)
 {
 	uint32_t number = number_of(id->endpoint.id.ps, port);
-	int error = reserved[number / 8] >> number % 8 & 1
+	int error = id->cma->reserved[number / 8] >> number % 8 & 1
 			    ? EADDRINUSE
-			    : sv_name_reserve(&sv_rt.fabric, client_name(id->endpoint.id.ps, port));
+			    : sv_name_reserve(&id->cma->node->fabric, client_name(id->endpoint.id.ps, port));
 
 	if (error)
 		return error;
-	reserved[number / 8] |= 1U << number % 8;
+	id->cma->reserved[number / 8] |= 1U << number % 8;
 	id->source.port = port;
 	id->port_is_reserved = true;
 	return 0;
@@ -180,30 +175,31 @@ void sv_cma_port_unbind(struct sv_cma_id *id)
 	if (!id->port_is_reserved)
 		return;
 	if (held)
-		sv_name_release(&sv_rt.fabric, client_name(id->endpoint.id.ps, id->source.port));
-	reserved[number / 8] &= ~(1U << number % 8);
+		sv_name_release(&id->cma->node->fabric, client_name(id->endpoint.id.ps, id->source.port));
+	id->cma->reserved[number / 8] &= ~(1U << number % 8);
 	id->port_is_reserved = false;
 }
 
-static int add_binding(uint64_t name, struct sv_cma_binding **made)
+static int add_binding(struct sv_cma *cma, uint64_t name, struct sv_cma_binding **made)
 {
 	struct sv_cma_binding *binding = calloc(1, sizeof(*binding));
 
 	if (!binding)
 		return ENOMEM;
 
-	int error = name & SHARED_ROW ? sv_name_share(&sv_rt.fabric, name) : sv_name_claim(&sv_rt.fabric, name);
+	int error =
+		name & SHARED_ROW ? sv_name_share(&cma->node->fabric, name) : sv_name_claim(&cma->node->fabric, name);
 
 	if (error)
 		goto free_binding;
 	binding->name = name;
-	HASH_ADD(hh, bindings, name, sizeof(binding->name), binding);
+	HASH_ADD(hh, cma->bindings, name, sizeof(binding->name), binding);
 	if (binding->hh.tbl) {
 		*made = binding;
 		return 0;
 	}
 	error = ENOMEM;
-	sv_name_release(&sv_rt.fabric, name);
+	sv_name_release(&cma->node->fabric, name);
 free_binding:
 	free(binding);
 	return error;
@@ -214,16 +210,16 @@ static int try_bind(struct sv_cma_id *id, uint16_t port, bool shared)
 {
 	uint64_t row = row_of(id->endpoint.id.ps, port), cell = cell_of(id->source.ip, id->ipv6_only);
 	uint64_t name = row + (shared ? SHARED_ROW : 0) + cell;
-	struct sv_cma_binding *binding = binding_named(name);
-	int error = !binding ? add_binding(name, &binding) : shared ? 0 : EADDRINUSE;
+	struct sv_cma_binding *binding = binding_named(id->cma, name);
+	int error = !binding ? add_binding(id->cma, name, &binding) : shared ? 0 : EADDRINUSE;
 
 	if (error)
 		return error;
 	id->binding = binding;
 	LIST_INSERT_HEAD(&binding->ids, id, in_binding);
-	if ((shared ? holder_or_rival_in(row, cell)
-		    : rival_in(row, cell) || holder_or_rival_in(row + SHARED_ROW, cell)) ||
-	    sv_name_is_reserved(&sv_rt.fabric, client_name(id->endpoint.id.ps, port))) {
+	if ((shared ? holder_or_rival_in(id->cma, row, cell)
+		    : rival_in(id->cma, row, cell) || holder_or_rival_in(id->cma, row + SHARED_ROW, cell)) ||
+	    sv_name_is_reserved(&id->cma->node->fabric, client_name(id->endpoint.id.ps, port))) {
 		leave_binding(id, true);
 		return EADDRINUSE;
 	}
@@ -236,11 +232,12 @@ static int try_free_port(struct sv_cma_id *id, uint16_t port, bool for_client)
 	uint16_t space = id->endpoint.id.ps;
 
 	if (!for_client)
-		return sv_cma_port_is_bound_anywhere(space, port) ? EADDRINUSE : try_bind(id, port, id->reuse_address);
+		return sv_cma_port_is_bound_anywhere(id->cma, space, port) ? EADDRINUSE
+									   : try_bind(id, port, id->reuse_address);
 
 	int error = reserve(id, port);
 
-	if (error || !sv_cma_port_is_bound_anywhere(space, port))
+	if (error || !sv_cma_port_is_bound_anywhere(id->cma, space, port))
 		return error;
 	sv_cma_port_unbind(id);
 	return EADDRINUSE;
@@ -249,12 +246,12 @@ static int try_free_port(struct sv_cma_id *id, uint16_t port, bool for_client)
 /* Goes on from the last port chosen. If someone else has the next, it jumps, so as not to take turns with them. */
 static int bind_any_port(struct sv_cma_id *id, bool for_client)
 {
-	uint32_t *next = &sv_cma.next_port;
+	uint32_t *next = &id->cma->next_port;
 	int error = EADDRINUSE;
 
 	for (uint32_t tries = 0; tries < RANDOM_TRIES + EPHEMERAL_PORTS && error == EADDRINUSE; tries++) {
 		if (!*next || (tries && tries <= RANDOM_TRIES))
-			*next = sv_random_below(&sv_cma.cm.random, EPHEMERAL_PORTS);
+			*next = sv_random_below(&id->cma->cm.random, EPHEMERAL_PORTS);
 		error = try_free_port(id, (uint16_t)(FIRST_EPHEMERAL_PORT + (*next)++ % EPHEMERAL_PORTS), for_client);
 	}
 	id->port_was_chosen = !error;
@@ -269,16 +266,16 @@ static int refuse_bind(const struct sv_cma_id *id, int error)
 	uint64_t row = row_of(space, id->source.port), cell = cell_of(id->source.ip, id->ipv6_only);
 
 	if (error == EADDRINUSE) {
-		unsigned slot = holder_or_rival_in(row, cell);
+		unsigned slot = holder_or_rival_in(id->cma, row, cell);
 
 		if (!slot)
-			slot = holder_or_rival_in(row + SHARED_ROW, cell);
+			slot = holder_or_rival_in(id->cma, row + SHARED_ROW, cell);
 		sv_refuse(sv_thread_why(), SV_CM_PORT, "%s in %s overlaps with an id",
 			  sv_cma_address_text(&id->source).text, sv_cma_space_name(space));
-		if (slot == sv_rt.fabric.slot)
+		if (slot == id->cma->node->fabric.slot)
 			sv_why_add(sv_thread_why(), " of this process");
 		else if (slot)
-			sv_why_add(sv_thread_why(), " of pid %d", sv_fabric_pid(&sv_rt.fabric, slot));
+			sv_why_add(sv_thread_why(), " of pid %d", sv_fabric_pid(&id->cma->node->fabric, slot));
 		else
 			sv_why_add(sv_thread_why(), " that was given this port to connect from");
 	} else if (error == EADDRNOTAVAIL) {

@@ -3,7 +3,7 @@
 
 void sv_cma_take_terms(struct sv_cma_id *id, const struct sv_mad *mad, struct sv_cma_event *event)
 {
-	uint32_t limit = sv_rt.adapter.limits.max_qp_rd_atom;
+	uint32_t limit = id->cma->node->adapter.limits.max_qp_rd_atom;
 	struct sv_cma_terms *terms = &id->terms;
 
 	/* What the peer would initiate, we must respond to, and the other way round. */
@@ -24,7 +24,7 @@ void sv_cma_take_terms(struct sv_cma_id *id, const struct sv_mad *mad, struct sv
 	terms->send_psn = mad->psn;
 	terms->complete = true;
 	if (mad->kind == SV_MAD_REQ) {
-		terms->receive_psn = sv_random_below(&sv_cma.cm.random, SV_PSN_MASK + 1);
+		terms->receive_psn = sv_random_below(&id->cma->cm.random, SV_PSN_MASK + 1);
 		terms->retry_count = mad->retry_count;
 		terms->ack_timeout = mad->ack_timeout;
 	}

@@ -4,72 +4,78 @@
 #include "diag/log.h"
 #include "os/system.h"
 
-#include <unistd.h>
-
-struct sv_cma sv_cma;
-
-static void timer_fired(struct sv_timer *timer sv_unused, sv_time now)
+static void timer_fired(struct sv_timer *timer, sv_time now)
 {
-	sv_cm_tick(&sv_cma.cm, now);
-	sv_cma_arm_timer();
+	struct sv_cma *cma = sv_container_of(timer, struct sv_cma, timer);
+
+	sv_cm_tick(&cma->cm, now);
+	sv_cma_arm_timer(cma);
 }
 
-void sv_cma_prepare(void)
+void sv_cma_prepare(struct sv_cma *cma)
 {
-	static struct sv_cm_ops ops = { .send = sv_cma_link_send, .admit = sv_cma_admit, .report = sv_cma_report };
-
-	if (sv_cma.running)
+	if (cma->running)
 		return;
-	ops.trace = sv_log_tracing() ? sv_cma_trace : NULL;
-	sv_cm_init(&sv_cma.cm, &ops, (uint8_t)sv_rt.fabric.slot, SV_CMA_DEVICE->guid, sv_secret());
+	cma->ops = (struct sv_cm_ops){ .send = sv_cma_link_send,
+				       .admit = sv_cma_admit,
+				       .report = sv_cma_report,
+				       .trace = sv_log_tracing() ? sv_cma_trace : NULL };
+	sv_cm_init(&cma->cm, &cma->ops, (uint8_t)cma->node->fabric.slot, cma->node->devices[0].guid, sv_secret());
 }
 
-int sv_cma_start(void)
+void sv_cma_start(struct sv_cma *cma)
 {
-	if (sv_cma.running)
-		return 0;
-
-	/* Like librdmacm's contexts, this hold lasts as long as the process. */
-	int error = sv_runtime_hold();
-
-	if (error)
-		return error;
-	sv_cma_prepare();
-	sv_cma.timer = (struct sv_timer){ .fire = timer_fired };
-	sv_cma.running = true;
-	sv_cma.pid = getpid();
-	return 0;
+	sv_cma_prepare(cma);
+	cma->running = true;
 }
 
 /* The timer only ever moves earlier. Firing for nothing is cheaper than waking the thread for each new connection. */
-void sv_cma_arm_timer(void)
+void sv_cma_arm_timer(struct sv_cma *cma)
 {
-	struct sv_timer *timer = &sv_cma.timer;
-	sv_time next = sv_timers_next(&sv_cma.cm.timers);
+	sv_time next = sv_timers_next(&cma->cm.timers);
 
-	if (next < (timer->armed ? timer->when : SV_NEVER))
-		sv_timer_arm(&sv_rt.adapter.timers, timer, next);
+	if (next < (cma->timer.armed ? cma->timer.when : SV_NEVER))
+		sv_timer_arm(sv_adapter_timers(&cma->node->adapter), &cma->timer, next);
 }
 
-void sv_cma_peer_died(unsigned slot)
+void sv_cma_peer_died(struct sv_service *service, unsigned slot)
 {
-	sv_cma_link_discard(slot);
-	if (!sv_cma.running)
+	struct sv_cma *cma = sv_container_of(service, struct sv_cma, service);
+
+	sv_cma_link_discard(cma, slot);
+	if (!cma->running)
 		return;
-	sv_cm_peer_died(&sv_cma.cm, slot, sv_now());
-	sv_cma_arm_timer();
+	sv_cm_peer_died(&cma->cm, slot, sv_now());
+	sv_cma_arm_timer(cma);
 }
 
-void sv_cma_forget(void)
+/* A process that has started it stays on the fabric, so only a forked child has ids to forget. */
+static void forget(struct sv_service *service, bool forked)
 {
+	struct sv_cma *cma = sv_container_of(service, struct sv_cma, service);
 	struct sv_cma_id *id;
 
-	sv_cma.running = false;
-	sv_cma.epoch++;
-	sv_cma.next_port = 0;
-	sv_cma_link_forget();
-	sv_cma_watch_forget();
-	LIST_FOREACH (id, &sv_cma.ids, in_service)
+	sv_cma_link_forget(cma);
+	if (!forked)
+		return;
+	cma->running = false;
+	cma->epoch++;
+	cma->next_port = 0;
+	sv_cma_watch_forget(cma);
+	LIST_FOREACH (id, &cma->ids, in_service)
 		sv_cma_id_forget(id);
-	sv_cm_clear(&sv_cma.cm);
+	sv_cm_clear(&cma->cm);
+}
+
+void sv_cma_init(struct sv_cma *cma, struct sv_datapath *datapath)
+{
+	cma->service = (struct sv_service){ .input = sv_cma_input,
+					    .peer_died = sv_cma_peer_died,
+					    .exiting = sv_cma_end_remote_connections,
+					    .close = forget };
+	cma->datapath = datapath;
+	cma->node = datapath->node;
+	cma->timer.fire = timer_fired;
+	TAILQ_INIT(&cma->liveness.ids);
+	datapath->services[SV_SERVICE_CM] = &cma->service;
 }

@@ -1,14 +1,9 @@
 /* The adapter's life, its explanations, and the checks that many verbs share. */
-#include "core/adapter.h"
+#include "core/shard.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-
-/* How many numbers must be freed before one is given out again. */
-enum {
-	NUMBER_QUARANTINE = 1024
-};
 
 void sv_adapter_start(struct sv_adapter *adapter, struct sv_records *records, unsigned slot, uint64_t seed)
 {
@@ -16,18 +11,16 @@ void sv_adapter_start(struct sv_adapter *adapter, struct sv_records *records, un
 	adapter->slot = slot;
 	adapter->random.state = seed;
 	records->key_secret = sv_random_next(&adapter->random);
-	TAILQ_INIT(&adapter->ready);
 }
 
 void sv_adapter_stop(struct sv_adapter *adapter)
 {
-	sv_table_clear(&adapter->qps);
+	for (unsigned i = 0; i < SV_SHARDS && adapter->shards[i]; i++)
+		sv_shard_clear(adapter->shards[i]);
 	sv_table_clear(&adapter->srqs);
 	sv_table_clear(&adapter->cqs);
 	sv_table_clear(&adapter->keys);
-	while (adapter->timers.first)
-		sv_timer_cancel(&adapter->timers, adapter->timers.first);
-	TAILQ_INIT(&adapter->ready);
+
 	adapter->epoch++;
 }
 
@@ -66,8 +59,8 @@ uint32_t sv_queue_depth(const struct sv_adapter *adapter, uint32_t asked, uint32
 
 uint32_t sv_index_take(struct sv_adapter *adapter, struct sv_table *table, _Atomic uint32_t *used, void *object)
 {
-	/* The last index would make the multicast QP's number in the last slot. */
-	uint32_t index = sv_table_add(table, object, SV_NUMBERS_PER_SLOT - 1, NUMBER_QUARANTINE);
+
+	uint32_t index = sv_table_add(table, object, SV_NUMBERS_PER_SLOT - 1, SV_NUMBER_QUARANTINE);
 
 	if (index)
 		atomic_store_explicit(used, table->used, memory_order_relaxed);

@@ -1,6 +1,7 @@
 /*
- * The adapter: all that one process's devices share, and what they ask of their host. Everything in core/ and engine/
- * runs under one lock, which the caller holds. A function that can fail returns an errno and leaves the facts in `why`.
+ * The adapter: all that one process's devices share, and what they ask of their host. Whoever creates, modifies or
+ * destroys an object holds every shard's lock. Whoever posts or passes in a packet holds that QP's shard's.
+ * A function that can fail returns an errno and leaves the facts in sv_why().
  */
 #pragma once
 
@@ -13,14 +14,20 @@
 #include "core/limits.h"
 
 #include <sys/queue.h>
+#include <sys/uio.h>
 
 struct sv_adapter;
 struct sv_cq;
+struct sv_key_use;
 struct sv_mr;
 struct sv_pkt;
 struct sv_qp;
 struct sv_region;
+struct sv_shard;
 struct sv_wqe;
+
+/* A stale number finds a new object only after this many others have been freed. Each costs a cell of a table. */
+#define SV_NUMBER_QUARANTINE 1024
 
 enum sv_kind {
 	/* In the order in which closing a context destroys them. */
@@ -57,7 +64,7 @@ struct sv_device {
 	struct ibv_device ibv;
 	char provider_padding[256]; /* vendor libraries read what they take to follow an ibv_device */
 	struct sv_adapter *adapter;
-	struct sv_counters *counters;
+	struct sv_counters *counters; /* the first shard's, for what no QP counts */
 	uint64_t guid;
 	uint16_t lid;
 	uint8_t index;
@@ -95,8 +102,15 @@ struct sv_adapter_ops {
 	void (*dropped)(struct sv_qp *qp, const struct sv_pkt *pkt);
 	/* Asked only for QPs with `direct`. `idle` says that all earlier requests are complete. */
 	enum sv_direct (*direct)(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
-	/* Returns once no peer is copying under this withdrawn key record, or through this QP. The other is 0. */
-	void (*revoke)(struct sv_adapter *adapter, uint32_t key_index, uint32_t qp_num);
+	/*
+	 * Returns once no peer is copying under this withdrawn key record, or through this withdrawn QP. The other is
+	 * 0. With `may_unlock` the caller holds every shard's lock, and traffic goes on while it waits.
+	 */
+	void (*revoke)(struct sv_adapter *adapter, uint32_t key_index, const struct sv_qp *qp, bool may_unlock);
+	/* Runs the program's own code, or a wait, with no lock held. Not from the data path. */
+	void (*unlocked)(struct sv_adapter *adapter, void (*call)(void *), void *argument);
+	/* Both are in use from now on, under one lock. They may be the same. */
+	void (*join_shards)(struct sv_shard *a, struct sv_shard *b);
 	/* A region is about to cover this memory; or, with NULL, no longer covers any. */
 	void (*cover)(struct sv_mr *mr, const struct sv_region *region);
 	/* Fills in where a path leads. */
@@ -112,16 +126,18 @@ struct sv_adapter_ops {
 struct sv_adapter {
 	const struct sv_adapter_ops *ops;
 	struct sv_records *records;
-	TAILQ_HEAD(, sv_qp) ready; /* QPs that have more to send than their last turn allowed */
-	struct sv_timers timers;
-	struct sv_table qps, srqs, cqs, keys;
+	struct sv_shard *shards[SV_SHARDS]; /* a host may have only the first few */
+	struct sv_table srqs, cqs, keys;
 	unsigned slot;
 	int pid; /* for the explanations that go to a peer */
 	uint32_t epoch;
 	uint32_t last_handle;
 	bool exact_depths; /* queues are not rounded up */
+	bool one_lock;     /* all shards are joined, so new objects go to the first */
 	struct sv_random random;
 	void (*retire)(struct sv_object *object, void *structure); /* stands in for free() if it is set */
+	/* If set, is offered each remote use of a key that failed its check, and may give it memory after all. */
+	bool (*excuse_key)(const struct sv_key_use *use, struct iovec *piece);
 	struct sv_limits limits;
 };
 

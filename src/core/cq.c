@@ -54,7 +54,20 @@ static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr
 	return 0;
 }
 
-/* Gives the CQ new entries, and moves those that are waiting. */
+static int check_room(struct sv_cq *cq, uint32_t depth)
+{
+	if (depth >= sv_cq_fill(cq))
+		return 0;
+	return sv_refuse(sv_why(cq->adapter), SV_BAD_ARGUMENT, "cqe is %u, but CQ %u holds %u unpolled completions",
+			 depth, cq->ibv.handle, sv_cq_fill(cq));
+}
+
+static struct sv_timers *timers_of(const struct sv_cq *cq)
+{
+	return &sv_binding_shard(&cq->binding)->timers;
+}
+
+/* Gives the CQ new entries, and moves those that are waiting. More may come while the allocator runs. */
 static int set_depth(struct sv_cq *cq, uint32_t asked)
 {
 	struct sv_adapter *adapter = cq->adapter;
@@ -66,11 +79,13 @@ static int set_depth(struct sv_cq *cq, uint32_t asked)
 	size_t each = sizeof(struct sv_cqe) + (with_extras ? sizeof(struct sv_cqe_extra) : 0);
 	struct sv_cqe_extra *extras;
 	struct sv_cqe *entries;
-	struct sv_buffer buffer;
+	struct sv_buffer buffer, old = cq->buffer;
 	int error = sv_buffer_create(adapter, &buffer, cq->parent_domain, (mask + (size_t)1) * each, SV_RESOURCE_CQ);
 
-	if (error)
+	if (error || (error = check_room(cq, asked))) {
+		sv_buffer_destroy(&buffer);
 		return error;
+	}
 	entries = buffer.memory;
 	extras = with_extras ? (struct sv_cqe_extra *)(entries + mask + 1) : NULL;
 	for (uint32_t at = sv_cq_oldest(cq); sv_cq_has(cq, at); at++) {
@@ -78,13 +93,13 @@ static int set_depth(struct sv_cq *cq, uint32_t asked)
 		if (extras)
 			extras[at & mask] = cq->extras[at & cq->mask];
 	}
-	sv_buffer_destroy(&cq->buffer);
 	cq->buffer = buffer;
 	cq->entries = entries;
 	cq->extras = extras;
 	cq->mask = mask;
 	cq->depth = cq->record->depth = depth;
 	cq->ibv.cqe = (int)depth;
+	sv_buffer_destroy(&old);
 	return 0;
 }
 
@@ -92,7 +107,7 @@ static void raise_event(struct sv_cq *cq)
 {
 	cq->armed = SV_UNARMED;
 	cq->withheld = 0;
-	sv_timer_cancel(&cq->adapter->timers, &cq->moderation_timer);
+	sv_timer_cancel(timers_of(cq), &cq->moderation_timer);
 	cq->adapter->ops->completion_event(cq);
 }
 
@@ -112,6 +127,7 @@ int sv_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
 	if (!cq)
 		return error;
 	cq->adapter = adapter;
+	sv_binding_init(&cq->binding, adapter);
 	cq->ibv.context = context;
 	cq->ibv.channel = attr->channel;
 	cq->ibv.cq_context = attr->cq_context;
@@ -122,6 +138,7 @@ int sv_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
 	cq->moderation_timer.fire = moderation_expired;
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
 		cq->parent_domain = attr->parent_domain;
+		cq->single_threaded |= sv_pd_binding(cq->parent_domain) != NULL;
 		sv_pd_of(cq->parent_domain)->object.users++;
 	}
 	cq->ibv.handle = sv_index_take(adapter, &adapter->cqs, &adapter->records->cqs_used, cq);
@@ -142,7 +159,8 @@ void sv_cq_destroy(struct sv_cq *cq)
 		cq->record->depth = 0;
 		sv_table_remove(&cq->adapter->cqs, cq->ibv.handle);
 	}
-	sv_timer_cancel(&cq->adapter->timers, &cq->moderation_timer);
+	sv_timer_cancel(timers_of(cq), &cq->moderation_timer);
+	sv_binding_release(&cq->binding);
 	sv_buffer_destroy(&cq->buffer);
 	if (cq->parent_domain)
 		sv_pd_of(cq->parent_domain)->object.users--;
@@ -153,13 +171,7 @@ int sv_cq_resize(struct sv_cq *cq, int depth)
 {
 	int error = check_depth(cq->adapter, depth);
 
-	if (error)
-		return error;
-	if ((uint32_t)depth < sv_cq_fill(cq))
-		return sv_refuse(sv_why(cq->adapter), SV_BAD_ARGUMENT,
-				 "cqe is %d, but CQ %u holds %u unpolled completions", depth, cq->ibv.handle,
-				 sv_cq_fill(cq));
-	return set_depth(cq, (uint32_t)depth);
+	return error ? error : set_depth(cq, (uint32_t)depth);
 }
 
 int sv_cq_moderate(struct sv_cq *cq, const struct ibv_modify_cq_attr *attr)
@@ -272,6 +284,6 @@ void sv_cq_notify(struct sv_cq *cq, bool solicited)
 	if (!cq->moderation.cq_period || ++cq->withheld >= cq->moderation.cq_count)
 		raise_event(cq);
 	else if (!cq->moderation_timer.armed)
-		sv_timer_arm(&adapter->timers, &cq->moderation_timer,
+		sv_timer_arm(timers_of(cq), &cq->moderation_timer,
 			     adapter->ops->now(adapter) + cq->moderation.cq_period * SV_US);
 }

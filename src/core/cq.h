@@ -1,4 +1,5 @@
-/* Completion queues. The adapter produces under its lock; the program consumes under the CQ's own, or under none. */
+/* Completion queues. The adapter produces under the shard's lock; the program consumes under the CQ's own, or under
+ * none. */
 #pragma once
 
 #include "base/lock.h"
@@ -24,6 +25,12 @@ enum sv_armed {
 	SV_ARMED_ALL
 };
 
+/* The part of a completion channel that its CQs need. */
+struct sv_comp_channel {
+	struct ibv_comp_channel ibv;
+	struct sv_binding binding;
+};
+
 struct sv_cq {
 	union {
 		struct ibv_cq ibv; /* its handle is the index of its record */
@@ -34,6 +41,7 @@ struct sv_cq {
 	uint32_t mask, depth;
 	_Atomic uint32_t produced, consumed;
 	struct sv_queue_record *record;
+	struct sv_binding binding;
 	uint8_t armed; /* enum sv_armed */
 	bool overrun, ignore_overrun, extended, single_threaded;
 
@@ -65,6 +73,12 @@ static inline struct sv_cq *sv_cq_of(void *cq)
 {
 	return cq;
 }
+
+/* What must share a lock with whatever feeds a CQ: the CQ, its channel and its thread domain. `cq` may be NULL. */
+#define SV_CQ_BINDINGS(cq)                                                                                             \
+	(cq) ? &(cq)->binding : NULL,                                                                                  \
+		(cq) && (cq)->ibv.channel ? &((struct sv_comp_channel *)(cq)->ibv.channel)->binding : NULL,            \
+		(cq) ? sv_pd_binding((cq)->parent_domain) : NULL
 
 int sv_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr, bool extended,
 		 struct sv_cq **made);

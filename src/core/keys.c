@@ -142,3 +142,12 @@ const struct sv_key_record *sv_key_hint(const struct sv_adapter *adapter, uint32
 	*hint = record;
 	return record;
 }
+
+int sv_key_resolve_without_region(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote,
+				  struct iovec *piece)
+{
+	if (remote && adapter->excuse_key && adapter->excuse_key(use, piece))
+		return 0;
+	*piece = (struct iovec){ 0 };
+	return sv_key_refuse(adapter, use, remote);
+}

@@ -77,7 +77,7 @@ uint32_t sv_key_take(struct sv_adapter *adapter, void *object, enum sv_key_kind 
 /* Says in `why` which test the key failed. */
 sv_cold int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote);
 
-/* For a use that failed its check: refuses it, unless it is the one READ that needs no region. */
+/* For a use that failed its check: refuses it, unless the adapter's `excuse_key` takes it. */
 sv_cold int sv_key_resolve_without_region(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote,
 					  struct iovec *piece);
 

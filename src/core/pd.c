@@ -73,18 +73,39 @@ int sv_td_create(struct ibv_context *context, const struct ibv_td_init_attr *att
 	if (error)
 		return error;
 	*made = SV_OBJECT_CREATE(context, SV_KIND_TD, struct sv_td, &error);
-	if (*made)
-		(*made)->ibv.context = context;
-	return error;
+	if (!*made)
+		return error;
+	(*made)->ibv.context = context;
+	sv_binding_init(&(*made)->binding, sv_adapter_of(context));
+	return 0;
 }
 
 int sv_td_destroy(struct sv_td *td)
 {
 	int error = sv_object_check_unused(td->ibv.context, &td->object, td, "thread domain", 0);
 
-	if (!error)
-		sv_object_destroy(td->ibv.context, SV_KIND_TD, &td->object, td);
-	return error;
+	if (error)
+		return error;
+	sv_binding_release(&td->binding);
+	sv_object_destroy(td->ibv.context, SV_KIND_TD, &td->object, td);
+	return 0;
+}
+
+static void call_alloc(void *argument)
+{
+	struct sv_buffer *buffer = argument;
+	struct sv_pd *pd = buffer->lender;
+
+	buffer->memory =
+		pd->parent.alloc(&pd->ibv, pd->parent.pd_context, buffer->size, SV_CACHE_LINE, buffer->resource);
+}
+
+static void call_free(void *argument)
+{
+	const struct sv_buffer *buffer = argument;
+	struct sv_pd *pd = buffer->lender;
+
+	pd->parent.free(&pd->ibv, pd->parent.pd_context, buffer->memory, buffer->resource);
 }
 
 int sv_buffer_create(struct sv_adapter *adapter, struct sv_buffer *buffer, struct ibv_pd *ibv_pd, size_t size,
@@ -93,9 +114,11 @@ int sv_buffer_create(struct sv_adapter *adapter, struct sv_buffer *buffer, struc
 	struct sv_pd *pd = sv_pd_of(ibv_pd);
 
 	size = sv_round_up(size, SV_CACHE_LINE);
-	*buffer = (struct sv_buffer){ .memory = IBV_ALLOCATOR_USE_DEFAULT, .lender = pd, .resource = resource };
+	*buffer = (struct sv_buffer){
+		.memory = IBV_ALLOCATOR_USE_DEFAULT, .lender = pd, .size = size, .resource = resource
+	};
 	if (pd && pd->parent.alloc)
-		buffer->memory = pd->parent.alloc(ibv_pd, pd->parent.pd_context, size, SV_CACHE_LINE, resource);
+		adapter->ops->unlocked(adapter, call_alloc, buffer);
 	if (buffer->memory == IBV_ALLOCATOR_USE_DEFAULT) {
 		buffer->memory = aligned_alloc(SV_CACHE_LINE, size);
 		buffer->lender = NULL;
@@ -108,10 +131,10 @@ int sv_buffer_create(struct sv_adapter *adapter, struct sv_buffer *buffer, struc
 
 void sv_buffer_destroy(struct sv_buffer *buffer)
 {
-	struct sv_pd *pd = buffer->lender;
+	struct sv_adapter *adapter = buffer->lender ? sv_adapter_of(buffer->lender->ibv.context) : NULL;
 
-	if (pd && buffer->memory)
-		pd->parent.free(&pd->ibv, pd->parent.pd_context, buffer->memory, buffer->resource);
+	if (adapter && buffer->memory)
+		adapter->ops->unlocked(adapter, call_free, buffer);
 	else
 		free(buffer->memory);
 	buffer->memory = NULL;

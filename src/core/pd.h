@@ -1,10 +1,11 @@
 /* Protection, parent and thread domains, XRC domain handles, and the memory of queues. */
 #pragma once
 
-#include "core/adapter.h"
+#include "core/shard.h"
 
 struct sv_td {
 	struct ibv_td ibv;
+	struct sv_binding binding;
 	struct sv_object object;
 };
 
@@ -33,6 +34,7 @@ enum sv_resource {
 struct sv_buffer {
 	void *memory;
 	struct sv_pd *lender; /* NULL if it came from the heap */
+	size_t size;
 	enum sv_resource resource;
 };
 
@@ -46,6 +48,12 @@ static inline struct sv_xrcd *sv_xrcd_of(struct ibv_xrcd *xrcd)
 	return (struct sv_xrcd *)xrcd;
 }
 
+/* The binding of a parent domain's thread domain, or NULL. `pd` may be NULL. */
+static inline struct sv_binding *sv_pd_binding(struct ibv_pd *pd)
+{
+	return pd && sv_pd_of(pd)->parent.td ? &((struct sv_td *)sv_pd_of(pd)->parent.td)->binding : NULL;
+}
+
 int sv_pd_create(struct ibv_context *context, struct sv_pd **made);
 int sv_parent_domain_create(struct ibv_context *context, const struct ibv_parent_domain_init_attr *attr,
 			    struct sv_pd **made);
@@ -53,7 +61,7 @@ int sv_pd_destroy(struct sv_pd *pd);
 int sv_td_create(struct ibv_context *context, const struct ibv_td_init_attr *attr, struct sv_td **made);
 int sv_td_destroy(struct sv_td *td);
 
-/* `pd` may be NULL. The memory is not cleared. */
+/* `pd` may be NULL. The memory is not cleared. Both leave every lock while they call a parent domain's allocator. */
 int sv_buffer_create(struct sv_adapter *adapter, struct sv_buffer *buffer, struct ibv_pd *pd, size_t size,
 		     enum sv_resource resource);
 void sv_buffer_destroy(struct sv_buffer *buffer);

@@ -101,9 +101,12 @@ static int create_queues(struct sv_qp *qp, struct ibv_qp_cap *cap, bool receives
 		     : sv_rq_create(adapter, &qp->rq, qp->ibv.pd, cap->max_recv_wr, cap->max_recv_sge, SV_RESOURCE_QP);
 }
 
-void sv_qp_init(struct sv_qp *qp, struct sv_device *device, enum ibv_qp_type type, struct sv_qp_record *record)
+void sv_qp_init(struct sv_qp *qp, struct sv_shard *shard, struct sv_device *device, enum ibv_qp_type type,
+		struct sv_qp_record *record)
 {
 	qp->adapter = device->adapter;
+	qp->shard = shard;
+	qp->counters = &shard->counters[device->index];
 	qp->device = device;
 	qp->record = record;
 	qp->rq.gauge = &record->receives;
@@ -121,13 +124,23 @@ static void count_uses(struct sv_qp *qp, uint32_t change)
 		qp->srq->object.users += change;
 }
 
+static struct sv_shard *bind_parts(struct sv_adapter *adapter, const struct ibv_qp_init_attr_ex *attr)
+{
+	bool receives = attr->qp_type != IBV_QPT_XRC_SEND;
+	struct sv_cq *send_cq = sv_cq_of(attr->send_cq), *recv_cq = receives ? sv_cq_of(attr->recv_cq) : NULL;
+	struct sv_binding *bindings[] = { receives && attr->srq ? &sv_srq_of(attr->srq)->binding : NULL,
+					  sv_pd_binding(attr->pd), SV_CQ_BINDINGS(send_cq), SV_CQ_BINDINGS(recv_cq) };
+
+	return sv_shard_bind(adapter, NULL, bindings, SV_COUNT(bindings));
+}
+
 int sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **made)
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
 	bool initiator = attr->qp_type == IBV_QPT_XRC_SEND, receives = !initiator && !attr->srq;
 	struct ibv_qp_cap cap = attr->cap;
 	struct sv_qp *qp;
-	uint32_t index;
+	uint32_t number;
 	int error;
 
 	if (!receives)
@@ -135,15 +148,16 @@ int sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, 
 	if ((error = sv_qp_check_extensions(adapter, attr)) || (error = check_objects(context, attr)) ||
 	    (error = check_caps(adapter, &cap)) || !(qp = SV_OBJECT_CREATE(context, SV_KIND_QP, struct sv_qp, &error)))
 		return error;
-	index = sv_index_take(adapter, &adapter->qps, &adapter->records->qps_used, qp);
-	sv_qp_init(qp, sv_context_of(context)->device, attr->qp_type, &adapter->records->qps[index]);
+	number = sv_qp_number_take(bind_parts(adapter, attr), qp);
+	sv_qp_init(qp, adapter->shards[sv_shard_of(number)], sv_context_of(context)->device, attr->qp_type,
+		   &adapter->records->qps[sv_index_of(number)]);
 	qp->ibv.context = context;
 	qp->ibv.qp_context = attr->qp_context;
 	qp->ibv.pd = attr->pd;
 	qp->ibv.send_cq = attr->send_cq;
 	qp->ibv.recv_cq = initiator ? NULL : attr->recv_cq;
 	qp->ibv.srq = initiator ? NULL : attr->srq;
-	qp->ibv.handle = qp->ibv.qp_num = adapter->slot << 16 | index;
+	qp->ibv.handle = qp->ibv.qp_num = number;
 	qp->send_cq = sv_cq_of(qp->ibv.send_cq);
 	qp->recv_cq = sv_cq_of(qp->ibv.recv_cq);
 	qp->srq = sv_srq_of(qp->ibv.srq);
@@ -152,7 +166,7 @@ int sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, 
 	qp->always_flags = attr->sq_sig_all ? IBV_SEND_SIGNALED : 0;
 	qp->blocks_own_multicast = (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr->create_flags;
 	count_uses(qp, 1);
-	error = index ? create_queues(qp, &cap, receives) : ENOMEM;
+	error = number ? create_queues(qp, &cap, receives) : ENOMEM;
 	if (error) {
 		sv_qp_destroy(qp);
 		return error;
@@ -167,10 +181,10 @@ void sv_qp_destroy(struct sv_qp *qp)
 {
 	struct sv_adapter *adapter = qp->adapter;
 
-	if (!sv_object_is_inherited(adapter, &qp->object) && sv_index_of(qp->ibv.qp_num)) {
+	if (!sv_object_is_inherited(adapter, &qp->object) && qp->ibv.qp_num) {
 		sv_qp_apply(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
 		sv_record_withdraw(&qp->record->version);
-		sv_table_remove(&adapter->qps, sv_index_of(qp->ibv.qp_num));
+		sv_qp_number_release(adapter, qp->ibv.qp_num);
 	}
 	free(qp->peer_says);
 	free(qp->cause);
@@ -184,14 +198,14 @@ void sv_qp_destroy(struct sv_qp *qp)
 void sv_qp_schedule(struct sv_qp *qp)
 {
 	if (!qp->queued)
-		TAILQ_INSERT_TAIL(&qp->adapter->ready, qp, ready_link);
+		TAILQ_INSERT_TAIL(&qp->shard->ready, qp, ready_link);
 	qp->queued = true;
 }
 
 void sv_qp_unschedule(struct sv_qp *qp)
 {
 	if (qp->queued)
-		TAILQ_REMOVE(&qp->adapter->ready, qp, ready_link);
+		TAILQ_REMOVE(&qp->shard->ready, qp, ready_link);
 	qp->queued = false;
 }
 

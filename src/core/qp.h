@@ -75,7 +75,7 @@ struct sv_requester {
 	uint32_t window, window_credit, window_threshold;
 	uint32_t asked_at;           /* the last PSN sent that asks for an ACK */
 	uint8_t rd_atomic_in_flight; /* READs and atomics in flight */
-	uint8_t peer_slot;           /* the process that the requests in flight went to */
+	uint16_t peer;               /* the endpoint that the requests in flight went to */
 	uint8_t retries, rnr_retries, backoff;
 	bool rnr_wait;
 	bool suspect;   /* on a lossless route: something in flight is known to be lost */
@@ -174,6 +174,8 @@ struct sv_qp {
 		} newer;
 	};
 	struct sv_adapter *adapter;
+	struct sv_shard *shard;
+	struct sv_counters *counters; /* its shard's, for its device */
 	struct sv_device *device;
 	struct sv_qp_record *record;
 	struct sv_cq *send_cq, *recv_cq;
@@ -183,7 +185,7 @@ struct sv_qp {
 	uint8_t state;    /* enum ibv_qp_state; ibv.state is only what the program last set or asked */
 	uint8_t mtu_shift;
 	uint8_t always_flags; /* IBV_SEND_SIGNALED if sq_sig_all */
-	bool queued;          /* in the adapter's ready list */
+	bool queued;          /* in its shard's ready list */
 	bool blocks_own_multicast, flush_explained;
 	bool lost_completion; /* to a overrun CQ: the QP stops at its next turn */
 	struct sv_link_caps link_caps;
@@ -205,7 +207,7 @@ struct sv_qp {
 	uint32_t receives_lost;   /* thrown away by RESET */
 	uint64_t xrc_domain;      /* of a target */
 	struct sv_xrcd *xrcd;     /* of a handle to a target */
-	struct sv_target *target; /* the runtime's, for a target's handles and its responder */
+	struct sv_target *target; /* the host's, for a target's handles and its responder */
 	LIST_ENTRY(sv_qp) target_link;
 	struct sv_builder *builder; /* behind ibv_wr_*, or NULL */
 	struct sv_object object;
@@ -259,19 +261,28 @@ static inline enum ibv_mtu sv_mtu_of(uint32_t bytes)
 	return (enum ibv_mtu)(__builtin_ctz(bytes) - 7);
 }
 
-/* One of this process's QPs, or NULL. XRC targets are the runtime's to find. */
-static inline struct sv_qp *sv_qp_find(struct sv_adapter *adapter, uint32_t number)
+/* One of this shard's QPs, or NULL. XRC targets are the host's to find. */
+static inline struct sv_qp *sv_shard_find_qp(const struct sv_shard *shard, uint32_t number)
 {
-	struct sv_qp *qp = sv_table_get(&adapter->qps, sv_index_of(number));
+	struct sv_qp *qp = sv_table_get(&shard->qps, number % SV_QPS_PER_SHARD);
 
 	return qp && qp->ibv.qp_num == number ? qp : NULL;
+}
+
+/* The same in any shard. */
+static inline struct sv_qp *sv_qp_find(const struct sv_adapter *adapter, uint32_t number)
+{
+	const struct sv_shard *shard = adapter->shards[sv_shard_of(number)];
+
+	return shard ? sv_shard_find_qp(shard, number) : NULL;
 }
 
 /* qp.c. Creating writes the real capabilities back into `attr`. It makes every type but XRC_RECV. */
 int sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **made);
 void sv_qp_destroy(struct sv_qp *qp);
 /* Sets up a zeroed QP that has no queues yet. */
-void sv_qp_init(struct sv_qp *qp, struct sv_device *device, enum ibv_qp_type type, struct sv_qp_record *record);
+void sv_qp_init(struct sv_qp *qp, struct sv_shard *shard, struct sv_device *device, enum ibv_qp_type type,
+		struct sv_qp_record *record);
 /* Checks the parts of `attr` that do not depend on the type. */
 int sv_qp_check_extensions(struct sv_adapter *adapter, const struct ibv_qp_init_attr_ex *attr);
 /* Gives the QP another turn at sending, soon. */

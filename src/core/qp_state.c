@@ -47,7 +47,7 @@ void sv_qp_publish(struct sv_qp *qp)
 	sv_qp_leave_fastpath(qp);
 	sv_record_withdraw(&record->version);
 	if (record->state >= IBV_QPS_RTR)
-		qp->adapter->ops->revoke(qp->adapter, 0, qp->ibv.qp_num);
+		qp->adapter->ops->revoke(qp->adapter, 0, qp, false);
 	record->qp_num = qp->ibv.qp_num;
 	record->dest_qp = qp->attr.dest_qp_num;
 	record->pd = qp->pd;
@@ -113,7 +113,7 @@ static void flush_sends(struct sv_qp *qp, bool silently)
 	}
 	qp->req.unacked = qp->req.highest = qp->req.psn;
 	qp->direct.copied = 0;
-	sv_timer_cancel(&qp->adapter->timers, &qp->req.timer);
+	sv_timer_cancel(&qp->shard->timers, &qp->req.timer);
 }
 
 void sv_qp_flush(struct sv_qp *qp)
@@ -209,8 +209,13 @@ int sv_qp_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 		mask &= ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
 	if (qp->ibv.qp_type == IBV_QPT_XRC_RECV)
 		mask &= ~(IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+	/* Peers are waited out first, while the QP is whole and the lock can be left. */
+	sv_record_withdraw(&qp->record->version);
+	qp->adapter->ops->revoke(qp->adapter, 0, qp, true);
 	error = sv_qp_check_modify(qp, attr, mask);
-	if (!error)
+	if (error)
+		sv_qp_publish(qp);
+	else
 		sv_qp_apply(qp, attr, mask);
 	return error;
 }
@@ -238,7 +243,7 @@ static void report(struct sv_qp *qp, const char *what)
 {
 	struct sv_why cause;
 
-	sv_count(qp->device->counters, SV_COUNT_ERRORS, 1);
+	sv_count(qp->counters, SV_COUNT_ERRORS, 1);
 	sv_explain(qp->adapter, "%s: %s", sv_qp_name(qp).text, what);
 	sv_refuse(&cause, SV_FLUSHED, "this: %s", what);
 	sv_qp_keep_text(&qp->cause, cause.text, strlen(cause.text));

@@ -73,7 +73,7 @@ static void uncover(struct sv_mr *mr)
 
 	if (!sv_object_is_inherited(adapter, &mr->object)) {
 		sv_record_withdraw(&record_of(mr)->version);
-		adapter->ops->revoke(adapter, mr->ibv.handle, 0);
+		adapter->ops->revoke(adapter, mr->ibv.handle, NULL, true);
 		adapter->ops->cover(mr, NULL);
 	}
 	if (mr->dm)

@@ -10,11 +10,15 @@
 int sv_rq_create(struct sv_adapter *adapter, struct sv_rq *rq, struct ibv_pd *pd, uint32_t depth, uint32_t max_sge,
 		 enum sv_resource resource)
 {
+	uint32_t mask = sv_power_of_two_at_least(depth) - 1,
+		 stride = sizeof(struct sv_rqe) + max_sge * sizeof(struct ibv_sge);
+	int error = depth ? sv_buffer_create(adapter, &rq->buffer, pd, (mask + (size_t)1) * stride, resource) : 0;
+
 	rq->depth = depth;
 	rq->max_sge = max_sge;
-	rq->mask = sv_power_of_two_at_least(depth) - 1;
-	rq->stride = sizeof(struct sv_rqe) + max_sge * sizeof(struct ibv_sge);
-	return depth ? sv_buffer_create(adapter, &rq->buffer, pd, (rq->mask + (size_t)1) * rq->stride, resource) : 0;
+	rq->mask = mask;
+	rq->stride = stride;
+	return error;
 }
 
 static sv_cold int refuse_receive(struct sv_adapter *adapter, const struct sv_rq *rq, const struct ibv_recv_wr *wr)
@@ -125,6 +129,9 @@ int sv_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
 		srq->xrcd = sv_xrcd_of(attr->xrcd);
 		srq->xrcd->object.users++;
 	}
+	struct sv_binding *bindings[] = { sv_pd_binding(attr->pd), SV_CQ_BINDINGS(srq->cq), &srq->binding };
+
+	sv_shard_bind(adapter, srq->xrcd ? adapter->shards[0] : NULL, bindings, SV_COUNT(bindings));
 	index = sv_index_take(adapter, &adapter->srqs, &adapter->records->srqs_used, srq);
 	srq->ibv.handle = adapter->slot << 16 | index;
 	error = !index ? ENOMEM
@@ -150,20 +157,32 @@ int sv_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
 	return 0;
 }
 
+static int check_room(const struct sv_srq *srq, uint32_t max_wr)
+{
+	if (max_wr && max_wr >= sv_rq_fill(&srq->rq))
+		return 0;
+	return sv_refuse(sv_why(srq->adapter), SV_BAD_ARGUMENT, "max_wr is %u, and SRQ %u holds %u receives", max_wr,
+			 srq->ibv.handle, sv_rq_fill(&srq->rq));
+}
+
+/* Receives may be posted and taken while the allocator runs. */
 static int resize(struct sv_srq *srq, uint32_t depth)
 {
-	struct sv_rq old = srq->rq;
-	int error = sv_rq_create(srq->adapter, &srq->rq, srq->ibv.pd, depth, old.max_sge, SV_RESOURCE_SRQ);
+	struct sv_rq rq = { .gauge = srq->rq.gauge }, unused;
+	int error = sv_rq_create(srq->adapter, &rq, srq->ibv.pd, depth, srq->rq.max_sge, SV_RESOURCE_SRQ);
 
-	if (error) {
-		srq->rq = old;
-		return error;
+	if (error || (error = check_room(srq, depth))) {
+		unused = rq;
+	} else {
+		unused = srq->rq;
+		rq.taken = unused.taken;
+		for (rq.posted = rq.taken; rq.posted != unused.posted; rq.posted++)
+			memcpy(sv_rq_at(&rq, rq.posted), sv_rq_at(&unused, rq.posted), rq.stride);
+		srq->rq = rq;
+		record_of(srq)->depth = depth;
 	}
-	for (uint32_t count = old.taken; count != old.posted; count++)
-		memcpy(sv_rq_at(&srq->rq, count), sv_rq_at(&old, count), old.stride);
-	sv_buffer_destroy(&old.buffer);
-	record_of(srq)->depth = depth;
-	return 0;
+	sv_buffer_destroy(&unused.buffer);
+	return error;
 }
 
 int sv_srq_modify(struct sv_srq *srq, struct ibv_srq_attr *attr, int mask)
@@ -177,11 +196,10 @@ int sv_srq_modify(struct sv_srq *srq, struct ibv_srq_attr *attr, int mask)
 				   IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)))
 		return error;
 	if (mask & IBV_SRQ_MAX_WR) {
-		if ((error = sv_check_limit(adapter, "max_wr", attr->max_wr, "max_srq_wr", adapter->limits.max_srq_wr)))
+		if ((error = sv_check_limit(adapter, "max_wr", attr->max_wr, "max_srq_wr",
+					    adapter->limits.max_srq_wr)) ||
+		    (error = check_room(srq, attr->max_wr)))
 			return error;
-		if (!attr->max_wr || attr->max_wr < sv_rq_fill(&srq->rq))
-			return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "max_wr is %u, and SRQ %u holds %u receives",
-					 attr->max_wr, srq->ibv.handle, sv_rq_fill(&srq->rq));
 		depth = sv_queue_depth(adapter, attr->max_wr, adapter->limits.max_srq_wr);
 	}
 	if ((error = sv_check_limit(adapter, "srq_limit", limit, "the SRQ's max_wr", depth)) ||
@@ -199,6 +217,7 @@ void sv_srq_destroy(struct sv_srq *srq)
 		record_of(srq)->depth = 0;
 		sv_table_remove(&srq->adapter->srqs, sv_index_of(srq->ibv.handle));
 	}
+	sv_binding_release(&srq->binding);
 	sv_tags_destroy(srq->tags);
 	sv_buffer_destroy(&srq->rq.buffer);
 	if (srq->cq)

@@ -22,6 +22,7 @@ struct sv_rq {
 struct sv_srq {
 	struct ibv_srq ibv; /* its handle is its number */
 	struct sv_rq rq;
+	struct sv_binding binding;
 	uint32_t limit; /* 0 while unarmed */
 	enum ibv_srq_type type;
 	struct sv_cq *cq;     /* XRC and tag matching */
@@ -80,5 +81,11 @@ int sv_rq_post(struct sv_adapter *adapter, struct sv_rq *rq, struct ibv_recv_wr 
 int sv_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr, struct sv_srq **made);
 int sv_srq_modify(struct sv_srq *srq, struct ibv_srq_attr *attr, int mask);
 void sv_srq_destroy(struct sv_srq *srq);
+/* Whether an XRC target in this domain may deliver to it. `srq` may be NULL. */
+static inline bool sv_srq_is_in_domain(const struct sv_srq *srq, uint64_t domain)
+{
+	return srq && srq->xrcd && srq->xrcd->domain == domain;
+}
+
 /* One of this process's SRQs, or NULL. */
 struct sv_srq *sv_srq_find(struct sv_adapter *adapter, uint32_t number);

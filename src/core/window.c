@@ -20,6 +20,11 @@ int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made)
 		sv_object_destroy(pd->context, SV_KIND_MW, &mw->object, mw);
 		return ENOMEM;
 	}
+	/* A window is bound and invalidated from any QP of its PD, in the data path, while others use its key. */
+	for (unsigned i = 1; i < SV_SHARDS && adapter->shards[i]; i++)
+		if (adapter->shards[i]->qps.used || adapter->shards[i]->bindings)
+			adapter->ops->join_shards(adapter->shards[0], adapter->shards[i]);
+	adapter->one_lock = true;
 	record = &adapter->records->keys[index];
 	record->lkey = 0;
 	mw->ibv = (struct ibv_mw){
@@ -30,13 +35,13 @@ int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made)
 	return 0;
 }
 
-static void unbind(struct sv_adapter *adapter, struct sv_mw *mw)
+static void unbind(struct sv_adapter *adapter, struct sv_mw *mw, bool may_unlock)
 {
 	if (!mw->mr)
 		return;
 	if (!sv_object_is_inherited(adapter, &mw->object)) {
 		sv_record_withdraw(&adapter->records->keys[mw->ibv.handle].version);
-		adapter->ops->revoke(adapter, mw->ibv.handle, 0);
+		adapter->ops->revoke(adapter, mw->ibv.handle, NULL, may_unlock);
 	}
 	mw->mr->object.users--;
 	mw->mr = NULL;
@@ -46,7 +51,7 @@ void sv_mw_destroy(struct sv_mw *mw)
 {
 	struct sv_adapter *adapter = sv_adapter_of(mw->ibv.context);
 
-	unbind(adapter, mw);
+	unbind(adapter, mw, true);
 	if (!sv_object_is_inherited(adapter, &mw->object))
 		sv_table_remove(&adapter->keys, mw->ibv.handle);
 	sv_pd_of(mw->ibv.pd)->object.users--;
@@ -87,7 +92,7 @@ int sv_mw_bind(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, const s
 		return EINVAL;
 	}
 
-	unbind(adapter, mw);
+	unbind(adapter, mw, false);
 	record = &adapter->records->keys[mw->ibv.handle];
 	record->rkey = (record->rkey & ~0xffU) | (bind->new_rkey & 0xff);
 	if (!bind->length)
@@ -120,6 +125,6 @@ int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, u
 		return sv_refuse(sv_why(adapter), reason,
 				 "rkey %#x, to be invalidated, is bound to QP %u, not to QP %u", rkey, record->qp,
 				 qp_num);
-	unbind(adapter, mw);
+	unbind(adapter, mw, false);
 	return 0;
 }

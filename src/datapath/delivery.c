@@ -1,36 +1,40 @@
 /* Receiving: which QP or service takes a packet, and what a peer's death means for each. */
 #include "base/names.h"
-#include "datapath/direct.h"
 #include "datapath/routing.h"
 #include "engine/engine.h"
-#include "inject/tap.h"
-#include "link/roce/wire.h"
 #include "link/shm/peer.h"
-#include "mcast/groups.h"
-#include "xrc/xrc.h"
 
 #include <stdio.h>
 
-static struct sv_counters *counters_of(uint8_t device)
+static struct sv_counters *counters_of(const struct sv_io *io, uint8_t device)
 {
-	return sv_rt.devices[device < sv_rt.settings.devices ? device : 0].counters;
+	return &io->shard.counters[device < io->datapath->node->settings.devices ? device : 0];
 }
 
-static void take_note(const struct sv_pkt *pkt, unsigned slot)
+/* XRC targets and the services are the first shard's. A peer that sends their packets to another has them dropped. */
+static bool is_first(const struct sv_io *io)
 {
-	struct sv_qp *qp = sv_qp_find(&sv_rt.adapter, pkt->dest_qp);
+	return !io->shard.index;
+}
 
-	if (pkt->opcode == SV_NOTE_TARGET_EVENT)
-		sv_target_tell_handles(pkt->dest_qp, (enum ibv_event_type)pkt->imm);
-	else if (qp && !qp->target && qp->req.peer_slot && (qp->req.peer_slot == slot || slot == sv_rt.fabric.slot))
+static void take_note(struct sv_io *io, const struct sv_pkt *pkt, unsigned slot)
+{
+	struct sv_qp *qp = sv_shard_find_qp(&io->shard, pkt->dest_qp);
+	unsigned peer = qp && !qp->target ? sv_endpoint_slot(qp->req.peer) : 0;
+
+	if (pkt->opcode == SV_NOTE_TARGET_EVENT && is_first(io))
+		sv_target_tell_handles(&io->datapath->xrc, pkt->dest_qp, (enum ibv_event_type)pkt->imm);
+	else if (pkt->opcode == SV_NOTE_DROPPED && peer && (peer == slot || slot == io->datapath->node->fabric.slot))
 		sv_engine_loss(qp, (const char *)pkt->data, pkt->length);
 }
 
-static sv_cold void drop(const struct sv_pkt *pkt, const struct sv_qp *qp, uint8_t device)
+static sv_cold void drop(struct sv_io *io, const struct sv_pkt *pkt, uint8_t device)
 {
+	const struct sv_target *target = is_first(io) ? sv_target_find(&io->datapath->xrc, pkt->dest_qp) : NULL;
+	const struct sv_qp *qp = target ? &target->responder : sv_qp_find(io->shard.adapter, pkt->dest_qp);
 	struct sv_why *why = sv_thread_why();
 
-	sv_count(counters_of(device), SV_COUNT_DROP_NO_QP, 1);
+	sv_count(counters_of(io, device), SV_COUNT_DROP_NO_QP, 1);
 	if (!qp)
 		sv_refuse(why, SV_RETRIES, "QP %u is absent: it was destroyed, or never existed", pkt->dest_qp);
 	else if (sv_is_addressed(qp, device))
@@ -40,105 +44,109 @@ static sv_cold void drop(const struct sv_pkt *pkt, const struct sv_qp *qp, uint8
 	else
 		sv_refuse(why, SV_RETRIES, "QP %u is on %s, but the address is softverbs%u's", pkt->dest_qp,
 			  qp->device->ibv.name, device);
-	sv_datapath_dropped(NULL, pkt);
+	sv_report_drop(io, pkt);
 }
 
-static sv_noinline bool deliver_other(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
+static sv_noinline bool deliver_other(struct sv_io *io, const struct sv_pkt *pkt, unsigned slot, uint8_t device,
+				      bool may_wait)
 {
+	struct sv_service *const *services = io->datapath->services;
 	uint32_t traits = sv_traits[pkt->opcode];
-	struct sv_target *target;
+	bool for_service = (traits & SV_HAS_DETH) && is_first(io);
 
-	if (traits & SV_IS_NOTE) {
-		take_note(pkt, slot);
-	} else if (pkt->dest_qp == SV_GSI_QP && (traits & SV_HAS_DETH)) {
-		if (pkt->length == SV_MAD_BYTES && pkt->qkey == SV_GSI_QKEY && !sv_rt.devices[0].down)
-			sv_cma_input(pkt, slot, device);
-		else
-			sv_count(counters_of(device), SV_COUNT_DROP_INVALID, 1);
-	} else if (pkt->dest_qp == SV_MULTICAST_QP && (traits & SV_HAS_DETH)) {
-		return sv_group_deliver(pkt, may_wait);
-	} else {
-		target = sv_target_find(pkt->dest_qp);
-		drop(pkt, target ? &target->responder : sv_qp_find(&sv_rt.adapter, pkt->dest_qp), device);
-	}
+	if (for_service && pkt->dest_qp == SV_GSI_QP)
+		return services[SV_SERVICE_CM]->input(services[SV_SERVICE_CM], pkt, slot, may_wait);
+	if (for_service && pkt->dest_qp == SV_MULTICAST_QP)
+		return services[SV_SERVICE_MULTICAST]->input(services[SV_SERVICE_MULTICAST], pkt, slot, may_wait);
+	if (traits & SV_IS_NOTE)
+		take_note(io, pkt, slot);
+	else
+		drop(io, pkt, device);
 	return true;
 }
 
 /* Like the wire itself, this may lose the packet. Returns whether that process exists. */
-static sv_noinline bool forward(const struct sv_pkt *pkt, unsigned slot)
+static sv_noinline bool forward(struct sv_io *io, const struct sv_pkt *pkt, unsigned slot)
 {
-	struct sv_peer *peer = sv_shm_peer(&sv_rt.shm, slot);
+	struct sv_peer *peer = sv_shm_peer(&io->shm, sv_endpoint(slot, sv_pkt_shard(pkt)));
 
 	if (peer && sv_shm_send(peer, pkt, pkt->path, SV_ANY_DEVICE) == SV_SENT)
-		sv_count(counters_of(0), SV_COUNT_WIRE_FORWARDED, 1);
+		sv_count(counters_of(io, 0), SV_COUNT_WIRE_FORWARDED, 1);
 	return peer != NULL;
 }
 
 /* A request for an SRQ that is gone lands in any process. The refusal is for one that holds the target to give. */
-static sv_noinline bool passed_to_holder(const struct sv_pkt *pkt)
+static sv_noinline bool passed_to_holder(struct sv_io *io, const struct sv_pkt *pkt)
 {
-	unsigned holder = sv_srq_find(&sv_rt.adapter, pkt->srq) ? 0 : sv_target_holder(pkt->dest_qp);
+	struct sv_datapath *datapath = io->datapath;
+	unsigned holder = sv_srq_find(io->shard.adapter, pkt->srq) ? 0 : sv_target_holder(&datapath->xrc, pkt->dest_qp);
 
-	return holder && holder != sv_rt.fabric.slot && forward(pkt, holder);
+	return holder && holder != datapath->node->fabric.slot && forward(io, pkt, holder);
 }
 
-static sv_always_inline bool deliver_to_target(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
+static sv_always_inline bool deliver_to_target(struct sv_io *io, const struct sv_pkt *pkt, unsigned slot,
+					       uint8_t device, bool may_wait)
 {
-	struct sv_target *target = sv_target_find(pkt->dest_qp);
+	struct sv_target *target = is_first(io) ? sv_target_find(&io->datapath->xrc, pkt->dest_qp) : NULL;
 
 	if (sv_unlikely(!target || !sv_is_addressed(&target->responder, device)))
-		return deliver_other(pkt, slot, device, may_wait);
-	if (sv_unlikely(pkt->flags & SV_PKT_FROM_WIRE) && LIST_EMPTY(&target->handles) && passed_to_holder(pkt))
+		return deliver_other(io, pkt, slot, device, may_wait);
+	if (sv_unlikely(pkt->flags & SV_PKT_FROM_WIRE) && LIST_EMPTY(&target->handles) && passed_to_holder(io, pkt))
 		return true;
 	return sv_target_deliver(target, pkt, may_wait);
 }
 
-bool sv_deliver(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
+bool sv_deliver(struct sv_io *io, const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
 {
 	struct sv_qp *qp;
 
 	if (sv_traits[pkt->opcode] & SV_HAS_XRCETH)
-		return deliver_to_target(pkt, slot, device, may_wait);
-	qp = sv_qp_find(&sv_rt.adapter, pkt->dest_qp);
+		return deliver_to_target(io, pkt, slot, device, may_wait);
+	qp = sv_shard_find_qp(&io->shard, pkt->dest_qp);
 	if (sv_unlikely(!qp || pkt->opcode >= SV_NOTE || !sv_is_addressed(qp, device)))
-		return deliver_other(pkt, slot, device, may_wait);
+		return deliver_other(io, pkt, slot, device, may_wait);
 	if (sv_unlikely(sv_engine_is_backlogged(qp, pkt)) && may_wait)
 		return false;
-	sv_runtime_note_traffic();
+	sv_node_note_traffic(sv_node_of(qp->adapter));
 	sv_engine_input(qp, pkt);
 	sv_engine_transmit(qp);
 	return true;
 }
 
-sv_flatten bool sv_deliver_from_link(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait)
+sv_flatten bool sv_deliver_from_link(struct sv_shm *shm, const struct sv_pkt *pkt, unsigned slot, uint8_t device,
+				     bool may_wait)
 {
-	return sv_unlikely(sv_rt.tapped) ? sv_tap_deliver(pkt, slot, device, may_wait)
-					 : sv_deliver(pkt, slot, device, may_wait);
+	struct sv_io *io = sv_io_of_shm(shm);
+	struct sv_tap *tap = io->datapath->tap;
+
+	return sv_unlikely(tap != NULL) ? tap->deliver(tap, io, pkt, slot, device, may_wait)
+					: sv_deliver(io, pkt, slot, device, may_wait);
 }
 
-void sv_deliver_from_wire(const struct sv_pkt *pkt)
+void sv_deliver_from_wire(struct sv_node *node, const struct sv_pkt *pkt)
 {
+	struct sv_io *first = sv_datapath_of(&node->adapter)->io;
 	uint32_t traits = sv_traits[pkt->opcode];
-	unsigned slot = sv_pkt_slot(pkt), mine = sv_rt.fabric.slot;
+	unsigned slot = sv_pkt_slot(pkt), mine = node->fabric.slot;
 
 	if (traits & SV_IS_NOTE)
 		return;
-	if (slot != mine && slot && pkt->dest_qp != SV_MULTICAST_QP && forward(pkt, slot))
+	if (slot != mine && slot && pkt->dest_qp != SV_MULTICAST_QP && forward(first, pkt, slot))
 		return;
 	if ((traits & SV_IS_REQUEST) && !(traits & (SV_IS_SEND | SV_HAS_IMM)))
-		sv_rt.progress.one_sided = true;
+		first->progress.one_sided = true;
 	/* A socket cannot keep a packet, but the ring to this process can. */
-	if (!sv_deliver_from_link(pkt, 0, SV_ANY_DEVICE, traits & SV_HAS_XRCETH))
-		forward(pkt, mine);
+	if (!sv_deliver_from_link(&first[sv_pkt_shard(pkt)].shm, pkt, 0, SV_ANY_DEVICE, traits & SV_HAS_XRCETH))
+		forward(first, pkt, mine);
 }
 
-static void suspect_all(unsigned slot, const char *what)
+static void suspect_all(struct sv_shard *shard, unsigned slot, const char *what)
 {
-	for (uint32_t index = 1; index < sv_rt.adapter.qps.used; index++) {
-		struct sv_qp *qp = sv_table_get(&sv_rt.adapter.qps, index);
+	for (uint32_t index = 1; index < shard->qps.used; index++) {
+		struct sv_qp *qp = sv_table_get(&shard->qps, index);
 		char text[96];
 
-		if (qp && qp->route.kind == SV_ROUTE_LOCAL && qp->req.peer_slot == slot &&
+		if (qp && qp->route.kind == SV_ROUTE_LOCAL && sv_endpoint_slot(qp->req.peer) == slot &&
 		    qp->req.unacked != qp->req.highest)
 			sv_engine_loss(qp, text,
 				       (size_t)snprintf(text, sizeof(text), "the process of QP %u %s",
@@ -146,16 +154,23 @@ static void suspect_all(unsigned slot, const char *what)
 	}
 }
 
-void sv_peer_died(unsigned slot)
+void sv_peer_died(struct sv_shm *shm, unsigned slot)
 {
-	suspect_all(slot, "is dead, or has closed the device");
-	sv_cma_peer_died(slot);
-	sv_targets_sweep();
-	if (sv_rt.wired)
-		sv_wire_peer_died(slot);
+	struct sv_io *io = sv_io_of_shm(shm);
+	struct sv_datapath *datapath = io->datapath;
+
+	suspect_all(&io->shard, slot, "is dead, or has closed the device");
+	if (!is_first(io))
+		return;
+	for (unsigned i = 0; i < SV_SERVICES; i++)
+		if (datapath->services[i]->peer_died)
+			datapath->services[i]->peer_died(datapath->services[i], slot);
+	sv_targets_sweep(&datapath->xrc);
+	if (io->wire)
+		sv_wire_peer_died(io->wire, slot);
 }
 
-void sv_peer_dropped(unsigned slot)
+void sv_peer_dropped(struct sv_shm *shm, unsigned slot)
 {
-	suspect_all(slot, "dropped packets");
+	suspect_all(&sv_io_of_shm(shm)->shard, slot, "dropped packets");
 }

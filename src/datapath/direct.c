@@ -3,10 +3,11 @@
  * responder would have accepted the packet; on any doubt the request is declined, and the responder gives the verdict.
  */
 #include "datapath/direct.h"
+
+#include "datapath/datapath.h"
 #include "engine/internal.h"
 #include "link/shm/mapped.h"
 #include "os/system.h"
-#include "process/runtime.h"
 
 #define BACK_TO_BACK_NS 300
 
@@ -91,14 +92,14 @@ static sv_always_inline bool is_admitted(const struct sv_qp *qp, const struct sv
 
 static sv_always_inline void count(struct sv_qp *qp, uint32_t length)
 {
-	struct sv_counters *counters = qp->device->counters;
+	struct sv_counters *counters = qp->counters;
 
 	/* The target does not see the copy, and a port's totals are sums over its processes. */
 	sv_count_sent(qp, length);
 	sv_count_received(qp, length);
 	sv_count(counters, SV_COUNT_DIRECT_COPIES, 1);
 	sv_count(counters, SV_COUNT_DIRECT_BYTES, length);
-	sv_runtime_note_traffic();
+	sv_node_note_traffic(sv_node_of(qp->adapter));
 }
 
 static sv_always_inline struct sv_remote_range range_of(const struct sv_wqe *wqe)
@@ -145,7 +146,7 @@ static bool copy_chunk(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *pee
 static sv_noinline enum sv_direct try_copy(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool idle)
 {
 	const struct sv_records *records = sv_direct_records(peer);
-	bool small = wqe->length < LARGE && !peer->self;
+	bool small = wqe->length < LARGE && !peer->local;
 	struct sv_remote_range range = range_of(wqe);
 	bool admitted = records && is_admitted(qp, records, &range);
 	sv_time began;
@@ -237,7 +238,7 @@ static sv_noinline enum sv_direct try_mapped(struct sv_qp *qp, struct sv_wqe *wq
 				       pieces.piece, pieces.count)))
 		return SV_DIRECT_DECLINED;
 	count(qp, length);
-	sv_count(qp->device->counters, SV_COUNT_MAPPED, 1);
+	sv_count(qp->counters, SV_COUNT_MAPPED, 1);
 	qp->direct.copied = offset + length < wqe->length ? offset + length : 0;
 	return qp->direct.copied ? SV_DIRECT_PARTLY : SV_DIRECT_DONE;
 }
@@ -265,13 +266,13 @@ bool sv_direct_map_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer 
 					cache->at + (wqe->remote_addr - cache->range.use.iova), write, &piece, 1)))
 		return false;
 	count(qp, wqe->length);
-	sv_count(qp->device->counters, SV_COUNT_MAPPED, 1);
+	sv_count(qp->counters, SV_COUNT_MAPPED, 1);
 	return true;
 }
 
 enum sv_direct sv_direct_offer(struct sv_qp *qp, struct sv_wqe *wqe, bool idle)
 {
-	struct sv_peer *peer = sv_rt.shm.by_slot[qp->req.peer_slot];
+	struct sv_peer *peer = sv_io_of(qp->shard)->shm.by_endpoint[qp->req.peer];
 	enum sv_direct mapped;
 
 	if (!peer || !wqe->length)

@@ -1,17 +1,11 @@
-/* The runtime as the adapter's host. */
+/* One-sided requests that the requester copies itself. */
 #pragma once
 
 #include "core/qp.h"
 
 struct sv_peer;
 
-extern const struct sv_adapter_ops sv_adapter_ops;
-
-/* The host's `send` and `dropped`, in routing.c. */
-int sv_datapath_send(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt);
-void sv_datapath_dropped(struct sv_qp *qp, const struct sv_pkt *pkt);
-
-/* The host's `direct`, in shortcut.c. */
+/* The adapter's `direct`. */
 enum sv_direct sv_direct_offer(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
 /*
  * For a peer that has mappings. The first starts to take the line that a WRITE is for. The second does the next

@@ -8,8 +8,10 @@
 #include "link/shm/frame_write.h"
 #include "xrc/xrc.h"
 
-/* In a batch one ACK answers a run of requests to this RC QP. It is sent before the roles see any other request. */
-static struct sv_qp *run;
+static sv_always_inline struct sv_qp *find_qp(const struct sv_peer *peer, uint32_t qp_num)
+{
+	return sv_shard_find_qp(&sv_io_of_shm(peer->shm)->shard, qp_num);
+}
 
 static sv_always_inline void take_ack(struct sv_peer *peer, uint64_t field)
 {
@@ -17,7 +19,7 @@ static sv_always_inline void take_ack(struct sv_peer *peer, uint64_t field)
 	struct sv_qp *qp;
 
 	sv_frame_read_ack(field, &ack);
-	qp = sv_qp_find(&sv_rt.adapter, ack.dest_qp);
+	qp = find_qp(peer, ack.dest_qp);
 	if (sv_unlikely(!qp || !sv_fastpath_acknowledge(qp, &ack)))
 		sv_peer_deliver_ack(peer, field);
 }
@@ -25,7 +27,8 @@ static sv_always_inline void take_ack(struct sv_peer *peer, uint64_t field)
 /* With `alone`, it answers one request, to which the program may reply. */
 static sv_always_inline void acknowledge(struct sv_qp *qp, uint8_t transport, bool alone)
 {
-	struct sv_peer *peer = sv_rt.shm.by_slot[qp->req.peer_slot];
+	struct sv_io *io = sv_io_of(qp->shard);
+	struct sv_peer *peer = io->shm.by_endpoint[qp->req.peer];
 	struct sv_pkt ack;
 
 	sv_ack_begin(&ack, qp, transport);
@@ -33,31 +36,34 @@ static sv_always_inline void acknowledge(struct sv_qp *qp, uint8_t transport, bo
 		sv_fastpath_owe_ack(qp);
 		return;
 	}
-	sv_count(qp->device->counters, SV_COUNT_TX_PACKETS, 1);
+	sv_count(qp->counters, SV_COUNT_TX_PACKETS, 1);
 	if (sv_unlikely(!sv_peer_can_wait(peer)))
-		sv_rt.shm.acks_to_weigh = true;
+		io->shm.acks_to_weigh = true;
 	if (alone)
-		atomic_store_explicit(&sv_rt.reply_line, sv_peer_next_frame(peer), memory_order_relaxed);
+		atomic_store_explicit(&io->reply_line, sv_peer_next_frame(peer), memory_order_relaxed);
 }
 
-static sv_noinline sv_flatten void acknowledge_run(void)
+static sv_noinline sv_flatten void acknowledge_run(struct sv_io *io)
 {
-	acknowledge(run, SV_RC, false);
-	run = NULL;
+	acknowledge(io->unacknowledged, SV_RC, false);
+	io->unacknowledged = NULL;
 }
 
-static sv_always_inline void end_run(void)
+/* A run's ACK is sent before the roles see any other request. */
+static sv_always_inline void end_run(const struct sv_peer *peer)
 {
-	if (run)
-		acknowledge_run();
+	if (sv_io_of_shm(peer->shm)->unacknowledged)
+		acknowledge_run(sv_io_of_shm(peer->shm));
 }
 
-static sv_always_inline struct sv_qp *find_in_batch(uint32_t qp_num)
+static sv_always_inline struct sv_qp *find_in_batch(const struct sv_peer *peer, uint32_t qp_num)
 {
+	struct sv_qp *run = sv_io_of_shm(peer->shm)->unacknowledged;
+
 	if (sv_likely(run && run->ibv.qp_num == qp_num))
 		return run;
-	end_run();
-	return sv_qp_find(&sv_rt.adapter, qp_num);
+	end_run(peer);
+	return find_qp(peer, qp_num);
 }
 
 /* Returns how many cells the frame took, or 0 if it was left alone. `may_run` is for RC in a batch. */
@@ -65,6 +71,7 @@ static sv_always_inline uint32_t take_request(struct sv_peer *peer, const struct
 					      unsigned flags, bool may_run)
 {
 	uint8_t transport = opcode & SV_TRANSPORT_MASK;
+	struct sv_io *io = sv_io_of_shm(peer->shm);
 	struct sv_target *target = NULL;
 	struct sv_pkt pkt = { 0 };
 	struct sv_path no_path;
@@ -74,18 +81,20 @@ static sv_always_inline uint32_t take_request(struct sv_peer *peer, const struct
 	if (!sv_fastpath_suits(opcode, flags) || !(cells = sv_peer_decode(peer, frame, opcode, flags, &pkt, &no_path)))
 		return 0;
 	if (transport == SV_XRC)
-		qp = (target = sv_target_find(pkt.dest_qp)) ? sv_target_responder(target) : NULL;
+		qp = !io->shard.index && (target = sv_target_find(&io->datapath->xrc, pkt.dest_qp))
+			     ? sv_target_responder(target)
+			     : NULL;
 	else
-		qp = may_run ? find_in_batch(pkt.dest_qp) : sv_qp_find(&sv_rt.adapter, pkt.dest_qp);
+		qp = may_run ? find_in_batch(peer, pkt.dest_qp) : find_qp(peer, pkt.dest_qp);
 	if (sv_unlikely(!qp || !sv_is_addressed(qp, sv_frame_device(frame)) || !sv_fastpath_execute(qp, &pkt)))
 		return 0;
 	if (target)
 		sv_target_advance(target);
 	if (may_run)
-		run = qp;
+		io->unacknowledged = qp;
 	else
 		acknowledge(qp, transport, true);
-	sv_runtime_note_traffic();
+	sv_node_note_traffic(sv_node_of(qp->adapter));
 	return cells;
 }
 
@@ -98,15 +107,14 @@ static sv_noinline uint32_t take_by_ref_list(struct sv_peer *peer)
 	unsigned count;
 
 	sv_by_ref_list_peek(peer, &list);
-	if (list.count < 2 || !(qp = sv_qp_find(&sv_rt.adapter, list.packets->dest_qp)) ||
-	    !sv_is_addressed(qp, list.device))
+	if (list.count < 2 || !(qp = find_qp(peer, list.packets->dest_qp)) || !sv_is_addressed(qp, list.device))
 		return 0;
 	count = sv_fastpath_preview(qp, list.packets, list.count, buffers);
 	if (count < 2 || !(count = sv_by_ref_list_fetch(peer, &list, buffers, count)))
 		return 0;
 	sv_fastpath_fetched(qp, list.packets, count);
 	acknowledge(qp, SV_RC, false);
-	sv_runtime_note_traffic();
+	sv_node_note_traffic(sv_node_of(qp->adapter));
 	return count;
 }
 
@@ -119,7 +127,7 @@ static sv_always_inline uint32_t take_frame(struct sv_peer *peer, const struct s
 		take_ack(peer, frame->ack);
 	if (sv_likely(cells = take_request(peer, frame, opcode, flags, may_run)))
 		return cells;
-	end_run();
+	end_run(peer);
 	return (flags & SV_PKT_BY_REF) && (cells = take_by_ref_list(peer)) ? cells : sv_peer_deliver(peer);
 }
 
@@ -128,7 +136,7 @@ static sv_noinline sv_flatten uint32_t take_afresh(struct sv_peer *peer)
 {
 	struct sv_frame frame;
 
-	end_run();
+	end_run(peer);
 	sv_peer_peek(peer, &frame);
 	return take_frame(peer, &frame, sv_frame_opcode(&frame), sv_frame_flags(&frame), false);
 }
@@ -157,7 +165,7 @@ static sv_always_inline uint32_t take_other(struct sv_peer *peer, const struct s
 	}
 	if (frame->ack || sv_fastpath_suits(sv_frame_opcode(frame), sv_frame_flags(frame) & ~SV_PKT_BY_REF))
 		return take_afresh(peer);
-	end_run();
+	end_run(peer);
 	return sv_peer_deliver(peer);
 }
 
@@ -174,7 +182,7 @@ sv_noinline sv_flatten unsigned sv_fastpath_receive(struct sv_peer *peer)
 {
 	unsigned frames = sv_peer_read_batch(peer, take_in_batch);
 
-	end_run();
+	end_run(peer);
 	return frames;
 }
 

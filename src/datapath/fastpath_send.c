@@ -28,7 +28,7 @@ static sv_always_inline bool write_request(struct sv_qp *qp, struct sv_wqe *wqe,
 	sv_peer_end_frame(peer, size, &pkt, pkt.flags & (SV_PKT_ACK_REQUEST | SV_PKT_SOLICITED), NULL,
 			  qp->route.device);
 	sv_fastpath_sent(qp, wqe);
-	sv_runtime_note_traffic();
+	sv_node_note_traffic(sv_node_of(qp->adapter));
 	return true;
 }
 
@@ -39,7 +39,7 @@ static sv_noinline sv_flatten bool write_any(struct sv_qp *qp, struct sv_wqe *wq
 
 struct sv_peer *sv_fastpath_peer(struct sv_qp *qp)
 {
-	return sv_fastpath_sends(qp) ? sv_rt.shm.by_slot[qp->req.peer_slot] : NULL;
+	return sv_fastpath_sends(qp) ? sv_io_of(qp->shard)->shm.by_endpoint[qp->req.peer] : NULL;
 }
 
 sv_noinline void sv_fastpath_transmit(struct sv_qp *qp, struct sv_peer *peer)
@@ -53,7 +53,7 @@ sv_noinline void sv_fastpath_transmit(struct sv_qp *qp, struct sv_peer *peer)
 static sv_noinline void leave_to_roles(struct sv_qp *qp)
 {
 	sv_engine_transmit(qp);
-	sv_progress_flush(false);
+	sv_progress_flush(sv_io_leader(sv_io_of(qp->shard)), false);
 }
 
 static sv_always_inline bool post(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_peer *peer,
@@ -88,7 +88,7 @@ static sv_always_inline bool post_mapped(struct sv_qp *qp, const struct ibv_send
 		sv_requester_finish(qp);
 	else
 		sv_engine_transmit(qp);
-	sv_progress_flush(false);
+	sv_progress_flush(sv_io_leader(sv_io_of(qp->shard)), false);
 	return true;
 }
 
@@ -109,7 +109,7 @@ bool sv_fastpath_post(struct sv_qp *qp, const struct ibv_send_wr *wr)
 	struct sv_peer *peer = sv_fastpath_peer(qp);
 	bool rc = qp->ibv.qp_type == IBV_QPT_RC;
 
-	if (sv_unlikely(!peer || peer->self || !wr || wr->next))
+	if (sv_unlikely(!peer || peer->local || !wr || wr->next))
 		return false;
 	if (rc && wr->opcode == IBV_WR_SEND)
 		return post(qp, wr, peer, SV_RC, IBV_WR_SEND);

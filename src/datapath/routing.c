@@ -1,38 +1,41 @@
 /* Sending: where an address leads, and the link that takes a packet there. */
 #include "datapath/routing.h"
 
-#include "datapath/direct.h"
 #include "engine/engine.h"
-#include "inject/tap.h"
 #include "link/roce/wire.h"
 #include "link/shm/peer.h"
-#include "mcast/groups.h"
 #include "os/netif.h"
 
 enum {
-	NO_DEVICE = SV_MAX_DEVICES
+	NO_DEVICE = SV_MAX_DEVICES,
+	BY_REF_BYTES = 16384,         /* from here on one copy by the kernel beats two through the ring */
+	RING_WINDOW = 1 << 21,        /* the ring itself holds the sender back */
+	RING_READ_PSNS = 1 << 16,     /* well inside that window */
+	WIRE_READ_BYTES = 65536,      /* nothing else paces a READ's responses; larger parts need fewer requests */
+	TAPPED_WINDOW_BYTES = 131072, /* speed under --fault and --pcap, against what one loss repeats */
 };
 
-static unsigned device_with_lid(uint16_t lid)
+static unsigned device_with_lid(const struct sv_node *node, uint16_t lid)
 {
-	for (unsigned i = 0; i < sv_rt.settings.devices; i++)
-		if (sv_rt.devices[i].lid == lid)
+	for (unsigned i = 0; i < node->settings.devices; i++)
+		if (node->devices[i].lid == lid)
 			return i;
 	return NO_DEVICE;
 }
 
 /* The host's addresses belong to all its devices. */
-static unsigned device_with_gid(const uint8_t gid[16])
+static unsigned device_with_gid(const struct sv_node *node, const uint8_t gid[16])
 {
-	for (unsigned i = 0; i < sv_rt.settings.devices; i++)
-		if (!sv_rt.devices[i].ethernet && sv_gid_equal(sv_rt.devices[i].gids[0].raw, gid))
+	for (unsigned i = 0; i < node->settings.devices; i++)
+		if (!node->devices[i].ethernet && sv_gid_equal(node->devices[i].gids[0].raw, gid))
 			return i;
-	return sv_gid_index(&sv_rt.devices[0], gid) >= 0 || sv_netif_is_local(gid) ? SV_ANY_DEVICE : NO_DEVICE;
+	return sv_gid_index(&node->devices[0], gid) >= 0 || sv_netif_is_local(gid) ? SV_ANY_DEVICE : NO_DEVICE;
 }
 
-static unsigned device_on_infiniband(const struct sv_path *path)
+static unsigned device_on_infiniband(const struct sv_node *node, const struct sv_path *path)
 {
-	unsigned by_lid = device_with_lid(path->dlid), by_gid = path->global ? device_with_gid(path->dgid) : by_lid;
+	unsigned by_lid = device_with_lid(node, path->dlid),
+		 by_gid = path->global ? device_with_gid(node, path->dgid) : by_lid;
 
 	/* Programs written for RoCE leave the LID at 0. */
 	if (path->global && !path->dlid)
@@ -42,8 +45,9 @@ static unsigned device_on_infiniband(const struct sv_path *path)
 
 void sv_route_resolve(struct sv_device *device, struct sv_route *route)
 {
+	const struct sv_node *node = sv_node_of(device->adapter);
 	const struct sv_path *path = &route->path;
-	bool wire = device->ethernet && sv_rt.settings.roce;
+	bool wire = device->ethernet && node->settings.roce;
 	unsigned owner;
 
 	route->device = SV_ANY_DEVICE;
@@ -51,8 +55,8 @@ void sv_route_resolve(struct sv_device *device, struct sv_route *route)
 		route->kind = SV_ROUTE_GROUP;
 		return;
 	}
-	owner = device->ethernet ? device_with_gid(path->dgid) : device_on_infiniband(path);
-	if (owner != NO_DEVICE && !(wire && sv_rt.settings.wire_only)) {
+	owner = device->ethernet ? device_with_gid(node, path->dgid) : device_on_infiniband(node, path);
+	if (owner != NO_DEVICE && !(wire && node->settings.wire_only)) {
 		route->kind = SV_ROUTE_LOCAL;
 		route->device = (uint8_t)owner;
 	} else {
@@ -60,16 +64,53 @@ void sv_route_resolve(struct sv_device *device, struct sv_route *route)
 	}
 }
 
-#define LOST(device, ...)                                                                                              \
-	(sv_count((device)->counters, SV_COUNT_DROP_NO_ROUTE, 1), sv_refuse(sv_thread_why(), SV_RETRIES, __VA_ARGS__), \
-	 SV_SEND_LOST)
-
-static sv_cold enum sv_sent nowhere(struct sv_device *device, const struct sv_path *path)
+void sv_route_connect(struct sv_qp *qp)
 {
+	struct sv_io *io = sv_io_of(qp->shard);
+	const struct sv_datapath *datapath = io->datapath;
+	bool local = qp->route.kind == SV_ROUTE_LOCAL,
+	     wire = qp->route.kind == SV_ROUTE_WIRE && sv_datapath_wire(datapath);
+	bool tapped = sv_fabric_taps(&datapath->node->fabric, local ? sv_slot_of(qp->attr.dest_qp_num) : 0,
+				     SV_TAP_WANTS_PACKETS);
+
+	if (wire || tapped || qp->ibv.qp_type == IBV_QPT_UD)
+		qp->link_caps = (struct sv_link_caps){
+			.max_payload = 1U << qp->mtu_shift,
+			.max_window = (wire ? sv_wire_window_bytes(sv_datapath_wire(datapath)) : TAPPED_WINDOW_BYTES) >>
+				      qp->mtu_shift,
+			.read_psns = WIRE_READ_BYTES >> qp->mtu_shift,
+			.lossy = true,
+		};
+	else
+		qp->link_caps = (struct sv_link_caps){
+			.max_payload = SV_SHM_MAX_PAYLOAD,
+			.max_window = RING_WINDOW,
+			.read_psns = RING_READ_PSNS,
+			.by_ref_bytes = sv_qp_is_reliable(qp) ? BY_REF_BYTES : 0,
+			.fastpath = local && sv_qp_is_reliable(qp) && !datapath->tap,
+			/* The checker must see each write into this process. */
+			.direct = local && (qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_UC) &&
+				  !datapath->node->settings.strict,
+		};
+	if (!local)
+		return;
+	/* Greetings take a moment, and direct copies wait for them. A failure is found again by the first packet. */
+	qp->req.peer = (uint16_t)sv_endpoint_of(qp->attr.dest_qp_num);
+	sv_shm_peer(&io->shm, qp->req.peer);
+}
+
+#define LOST(device, ...)                                                                                              \
+	(sv_count(&io->shard.counters[(device)->index], SV_COUNT_DROP_NO_ROUTE, 1),                                    \
+	 sv_refuse(sv_thread_why(), SV_RETRIES, __VA_ARGS__), SV_SEND_LOST)
+
+static sv_cold enum sv_sent nowhere(struct sv_io *io, struct sv_device *device, const struct sv_path *path)
+{
+	const struct sv_node *node = io->datapath->node;
+
 	if (device->ethernet)
 		return LOST(device, "dgid %s is not this host's; reaching another host needs --roce",
 			    sv_gid_text(path->dgid).text);
-	if (path->global && (!path->dlid || device_with_lid(path->dlid) != NO_DEVICE))
+	if (path->global && (!path->dlid || device_with_lid(node, path->dlid) != NO_DEVICE))
 		return LOST(device, "no port on this fabric has dgid %s; reaching another host needs --roce",
 			    sv_gid_text(path->dgid).text);
 	return LOST(device,
@@ -78,40 +119,47 @@ static sv_cold enum sv_sent nowhere(struct sv_device *device, const struct sv_pa
 		    path->dlid, device->lid);
 }
 
-static sv_noinline enum sv_sent send_elsewhere(struct sv_device *device, const struct sv_route *route,
+static sv_noinline enum sv_sent send_elsewhere(struct sv_io *io, struct sv_device *device, const struct sv_route *route,
 					       const struct sv_pkt *pkt)
 {
+	struct sv_service *groups = io->datapath->services[SV_SERVICE_MULTICAST];
+	struct sv_wire *wire = sv_datapath_wire(io->datapath);
+
 	if (device->down)
 		return LOST(device, "the port of %s is down", device->ibv.name);
 	if (route->kind == SV_ROUTE_GROUP && pkt->dest_qp == SV_MULTICAST_QP && (sv_traits[pkt->opcode] & SV_HAS_DETH))
-		return sv_group_send(device, route, pkt);
-	if (route->kind != SV_ROUTE_WIRE)
-		return nowhere(device, &route->path);
+		return groups->send(groups, io, device, route, pkt);
+	if (route->kind != SV_ROUTE_WIRE || !wire)
+		return nowhere(io, device, &route->path);
 	if (pkt->length > sv_mtu_bytes(device->active_mtu) && (sv_traits[pkt->opcode] & SV_HAS_PAYLOAD))
 		return LOST(device,
 			    "its packets of %u bytes exceed the link's MTU: path_mtu is above active_mtu, %u bytes",
 			    pkt->length, sv_mtu_bytes(device->active_mtu));
-	return sv_wire_send(device, route, pkt);
+	return sv_wire_send(wire, device, route, pkt);
 }
 
-static sv_cold enum sv_sent unreachable(struct sv_device *device, const struct sv_route *route, unsigned slot,
-					const struct sv_pkt *pkt)
+static sv_cold enum sv_sent unreachable(struct sv_io *io, struct sv_device *device, const struct sv_route *route,
+					unsigned slot, const struct sv_pkt *pkt)
 {
+	struct sv_node *node = io->datapath->node;
 	int error = errno;
 
 	if (error != ESRCH)
 		return LOST(device, "the process of QP %u cannot be reached: %s", pkt->dest_qp, strerror(error));
 	/* Any process can speak for an XRC target, and this one will find the SRQ missing. */
-	if ((sv_traits[pkt->opcode] & SV_HAS_XRCETH) && slot != sv_rt.fabric.slot) {
-		struct sv_peer *self = sv_shm_peer(&sv_rt.shm, sv_rt.fabric.slot);
+	if ((sv_traits[pkt->opcode] & SV_HAS_XRCETH) && slot != node->fabric.slot) {
+		struct sv_peer *self = sv_shm_peer(&io->shm, sv_endpoint(node->fabric.slot, 0));
 
 		if (self)
 			return sv_shm_send(self, pkt, NULL, route->device);
 	}
+	if (sv_pkt_shard(pkt) && slot && sv_fabric_pid(&node->fabric, slot) >= 0)
+		return LOST(device, "QP %u is absent: it was destroyed, or never existed", pkt->dest_qp);
 	return LOST(device, "QP %u is absent: its process is dead, or never was on this fabric", pkt->dest_qp);
 }
 
-static sv_cold enum sv_sent ring_full(struct sv_device *device, struct sv_peer *peer, const struct sv_pkt *pkt)
+static sv_cold enum sv_sent ring_full(struct sv_io *io, struct sv_device *device, struct sv_peer *peer,
+				      const struct sv_pkt *pkt)
 {
 	unsigned transport = pkt->opcode & SV_TRANSPORT_MASK;
 
@@ -120,7 +168,7 @@ static sv_cold enum sv_sent ring_full(struct sv_device *device, struct sv_peer *
 	return LOST(device, "the process of QP %u has stopped reading", pkt->dest_qp);
 }
 
-enum sv_sent sv_route_send(struct sv_device *device, const struct sv_route *route, unsigned slot,
+enum sv_sent sv_route_send(struct sv_io *io, struct sv_device *device, const struct sv_route *route, unsigned slot,
 			   const struct sv_pkt *pkt)
 {
 	bool with_path = (pkt->opcode & SV_TRANSPORT_MASK) == SV_UD;
@@ -128,54 +176,40 @@ enum sv_sent sv_route_send(struct sv_device *device, const struct sv_route *rout
 	enum sv_sent sent;
 
 	if (sv_unlikely(route->kind != SV_ROUTE_LOCAL || device->down))
-		return send_elsewhere(device, route, pkt);
-	peer = sv_shm_peer(&sv_rt.shm, slot);
+		return send_elsewhere(io, device, route, pkt);
+	peer = sv_shm_peer(&io->shm, sv_endpoint(slot, sv_pkt_shard(pkt)));
 	if (sv_unlikely(!peer))
-		return unreachable(device, route, slot, pkt);
+		return unreachable(io, device, route, slot, pkt);
 	sent = sv_shm_send(peer, pkt, with_path ? &route->path : NULL, route->device);
-	return sv_unlikely(sent == SV_SEND_FULL) ? ring_full(device, peer, pkt) : sent;
+	return sv_unlikely(sent == SV_SEND_FULL) ? ring_full(io, device, peer, pkt) : sent;
 }
 
 sv_flatten int sv_datapath_send(struct sv_qp *qp, const struct sv_route *route, const struct sv_pkt *pkt)
 {
-	enum sv_sent sent = sv_unlikely(sv_rt.tapped) ? sv_tap_send(qp, qp->device, route, sv_pkt_slot(pkt), pkt)
-						      : sv_route_send(qp->device, route, sv_pkt_slot(pkt), pkt);
+	struct sv_io *io = sv_io_of(qp->shard);
+	struct sv_tap *tap = io->datapath->tap;
+	enum sv_sent sent = sv_unlikely(tap != NULL) ? tap->send(tap, io, qp, qp->device, route, sv_pkt_slot(pkt), pkt)
+						     : sv_route_send(io, qp->device, route, sv_pkt_slot(pkt), pkt);
 
 	if (sv_likely(sent == SV_SENT))
-		sv_runtime_note_traffic();
+		sv_node_note_traffic(sv_node_of(qp->adapter));
 	return sent;
 }
 
-struct sv_pkt sv_mad_packet(const uint8_t mad[SV_MAD_BYTES])
+enum sv_sent sv_mad_send(struct sv_datapath *datapath, struct sv_device *device, const struct sv_route *route,
+			 unsigned slot, const struct sv_pkt *pkt)
 {
-	static uint32_t psn;
+	struct sv_tap *tap = datapath->tap;
 
-	return (struct sv_pkt){
-		.opcode = SV_UD | SV_SEND_ONLY,
-		.dest_qp = SV_GSI_QP,
-		.src_qp = SV_GSI_QP,
-		.psn = psn++ & SV_PSN_MASK,
-		.qkey = SV_GSI_QKEY,
-		.length = SV_MAD_BYTES,
-		.data = mad,
-	};
-}
-
-enum sv_sent sv_mad_send(struct sv_device *device, const struct sv_route *route, unsigned slot, unsigned flags,
-			 const uint8_t mad[SV_MAD_BYTES])
-{
-	struct sv_pkt pkt = sv_mad_packet(mad);
-
-	pkt.flags = (uint8_t)flags;
 	/* One that is passed on has been through the tap already. */
-	return sv_rt.tapped && !(flags & SV_PKT_FROM_WIRE) ? sv_tap_send(NULL, device, route, slot, &pkt)
-							   : sv_route_send(device, route, slot, &pkt);
+	return tap && !(pkt->flags & SV_PKT_FROM_WIRE) ? tap->send(tap, datapath->io, NULL, device, route, slot, pkt)
+						       : sv_route_send(datapath->io, device, route, slot, pkt);
 }
 
-void sv_datapath_dropped(sv_unused struct sv_qp *qp, const struct sv_pkt *pkt)
+void sv_report_drop(struct sv_io *io, const struct sv_pkt *pkt)
 {
 	unsigned transport = pkt->opcode & SV_TRANSPORT_MASK;
-	struct sv_peer *peer = sv_rt.shm.by_slot[sv_slot_of(pkt->src_qp)];
+	struct sv_peer *peer = io->shm.by_endpoint[sv_endpoint_of(pkt->src_qp)];
 	struct sv_pkt note = {
 		.opcode = SV_NOTE_DROPPED,
 		.dest_qp = pkt->src_qp,
@@ -190,4 +224,17 @@ void sv_datapath_dropped(sv_unused struct sv_qp *qp, const struct sv_pkt *pkt)
 		return;
 	if (sv_shm_send(peer, &note, NULL, SV_ANY_DEVICE) != SV_SENT)
 		sv_shm_report_drops(peer);
+}
+
+void sv_datapath_dropped(struct sv_qp *qp, const struct sv_pkt *pkt)
+{
+	struct sv_pkt unanswered = {
+		.opcode = SV_RC | SV_SEND_ONLY,
+		.dest_qp = qp->ibv.qp_num,
+		.src_qp = qp->attr.dest_qp_num,
+		.psn = qp->resp.psn,
+	};
+
+	if (pkt || qp->route.kind == SV_ROUTE_LOCAL)
+		sv_report_drop(sv_io_of(qp->shard), pkt ? pkt : &unanswered);
 }

@@ -1,8 +1,6 @@
 /* The queues of events, and the counts that make a destroy wait. */
 #include "device/events.h"
 
-#include "process/runtime.h"
-
 #include <stdlib.h>
 #include <time.h>
 
@@ -58,7 +56,7 @@ static struct tally tally_of(const struct ibv_async_event *event)
 	}
 }
 
-static bool has_async_event(void *context)
+bool sv_async_event_waits(void *context)
 {
 	return !STAILQ_EMPTY(&((struct sv_open_context *)context)->events);
 }
@@ -67,39 +65,37 @@ void sv_async_event_queue(struct sv_context *core, const struct ibv_async_event 
 {
 	struct sv_open_context *context = sv_container_of(core, struct sv_open_context, core);
 	struct sv_queued_event *queued = malloc(sizeof(*queued));
+	struct sv_lock *lock = &sv_node_of(core->device->adapter)->events_lock;
 
 	if (!queued)
 		return;
 	queued->event = *event;
+	sv_lock(lock);
 	STAILQ_INSERT_TAIL(&context->events, queued, link);
 	sv_signal_fd_set(&context->signal, true);
+	sv_unlock(lock);
 }
 
 void sv_port_event(struct sv_device *device, enum ibv_event_type type)
 {
 	struct sv_open_context *context;
 
-	LIST_FOREACH (context, &sv_rt.contexts, link)
+	LIST_FOREACH (context, &sv_node_of(device->adapter)->contexts, link)
 		if (context->core.device == device)
 			sv_async_event_queue(&context->core,
 					     &(struct ibv_async_event){ .element.port_num = 1, .event_type = type });
 }
 
-int sv_async_event_take(struct sv_open_context *context, struct ibv_async_event *event)
+void sv_async_event_take(struct sv_open_context *context, struct ibv_async_event *event)
 {
-	int error = sv_signal_fd_await(&context->signal, has_async_event, context);
-	struct sv_queued_event *queued;
+	struct sv_queued_event *queued = STAILQ_FIRST(&context->events);
 
-	if (error)
-		return error;
-	queued = STAILQ_FIRST(&context->events);
 	STAILQ_REMOVE_HEAD(&context->events, link);
 	*event = queued->event;
 	free(queued);
 	if (tally_of(event).object)
 		tally_of(event).object->events_fetched++;
-	sv_signal_fd_set(&context->signal, has_async_event(context));
-	return 0;
+	sv_signal_fd_set(&context->signal, sv_async_event_waits(context));
 }
 
 void sv_async_events_withdraw(struct ibv_context *ibv, const void *element)
@@ -115,10 +111,10 @@ void sv_async_events_withdraw(struct ibv_context *ibv, const void *element)
 		else
 			STAILQ_INSERT_TAIL(&context->events, queued, link);
 	}
-	sv_signal_fd_set(&context->signal, has_async_event(context));
+	sv_signal_fd_set(&context->signal, sv_async_event_waits(context));
 }
 
-static bool has_completion_event(void *channel)
+bool sv_completion_event_waits(void *channel)
 {
 	return !TAILQ_EMPTY(&((struct sv_channel *)channel)->cqs);
 }
@@ -134,20 +130,16 @@ void sv_completion_event_queue(struct sv_cq *cq)
 	sv_signal_fd_set(&channel->signal, true);
 }
 
-int sv_completion_event_take(struct sv_channel *channel, struct sv_cq **taken)
+struct sv_cq *sv_completion_event_take(struct sv_channel *channel)
 {
-	int error = sv_signal_fd_await(&channel->signal, has_completion_event, channel);
-	struct sv_cq *cq;
+	struct sv_cq *cq = TAILQ_FIRST(&channel->cqs);
 
-	if (error)
-		return error;
-	*taken = cq = TAILQ_FIRST(&channel->cqs);
 	TAILQ_REMOVE(&channel->cqs, cq, channel_link);
 	if (--cq->events_waiting)
 		TAILQ_INSERT_TAIL(&channel->cqs, cq, channel_link);
 	cq->events_fetched++;
-	sv_signal_fd_set(&channel->signal, has_completion_event(channel));
-	return 0;
+	sv_signal_fd_set(&channel->signal, sv_completion_event_waits(channel));
+	return cq;
 }
 
 void sv_completion_events_withdraw(struct sv_cq *cq)
@@ -158,7 +150,7 @@ void sv_completion_events_withdraw(struct sv_cq *cq)
 		return;
 	cq->events_waiting = 0;
 	TAILQ_REMOVE(&channel->cqs, cq, channel_link);
-	sv_signal_fd_set(&channel->signal, has_completion_event(channel));
+	sv_signal_fd_set(&channel->signal, sv_completion_event_waits(channel));
 }
 
 static void acknowledge(struct tally tally, unsigned count)
@@ -201,40 +193,50 @@ static int32_t outstanding(struct tally tally, uint32_t fetched, unsigned second
 	return left;
 }
 
+struct wait {
+	struct tally tally;
+	uint32_t fetched;
+	int32_t left;
+};
+
+static void wait_for_acknowledgements(void *argument)
+{
+	struct wait *wait = argument;
+
+	wait->left = outstanding(wait->tally, wait->fetched, HANG_SECONDS);
+}
+
 /* Returns whether it had to wait. A forked child lacks the thread that would acknowledge. */
-static bool await(struct tally tally, const uint32_t *fetched, const char *what, uint32_t number, const char *verb)
+static bool await(struct sv_adapter *adapter, struct tally tally, const uint32_t *fetched, const char *what,
+		  uint32_t number, const char *verb)
 {
 	bool waited = false, explained = false;
 
-	while (*fetched && !sv_object_is_inherited(&sv_rt.adapter, tally.object) &&
-	       outstanding(tally, *fetched, 0) > 0) {
-		uint32_t wanted = *fetched;
-		int32_t left;
+	while (*fetched && !sv_object_is_inherited(adapter, tally.object) && outstanding(tally, *fetched, 0) > 0) {
+		struct wait wait = { tally, *fetched, 0 };
 
-		sv_leave();
-		left = outstanding(tally, wanted, HANG_SECONDS);
-		sv_enter();
+		adapter->ops->unlocked(adapter, wait_for_acknowledgements, &wait);
 		waited = true;
-		if (left <= 0 || explained)
+		if (wait.left <= 0 || explained)
 			continue;
 		explained = true;
 		sv_refuse(sv_thread_why(), SV_HANG, "%d of its %u events were fetched but never acknowledged with %s",
-			  left, wanted, verb);
-		sv_explain(&sv_rt.adapter, "%s %u has been waiting for %d seconds", what, number, HANG_SECONDS);
+			  wait.left, wait.fetched, verb);
+		sv_explain(adapter, "%s %u has been waiting for %d seconds", what, number, HANG_SECONDS);
 	}
 	return waited;
 }
 
 void sv_qp_await_acknowledgements(struct sv_qp *qp)
 {
-	await(qp_tally(&qp->ibv), &qp->object.events_fetched, "ibv_destroy_qp of QP", qp->ibv.qp_num,
+	await(qp->adapter, qp_tally(&qp->ibv), &qp->object.events_fetched, "ibv_destroy_qp of QP", qp->ibv.qp_num,
 	      "ibv_ack_async_event");
 }
 
 void sv_srq_await_acknowledgements(struct sv_srq *srq)
 {
-	await(srq_tally(&srq->ibv), &srq->object.events_fetched, "ibv_destroy_srq of SRQ", srq->ibv.handle,
-	      "ibv_ack_async_event");
+	await(srq->adapter, srq_tally(&srq->ibv), &srq->object.events_fetched, "ibv_destroy_srq of SRQ",
+	      srq->ibv.handle, "ibv_ack_async_event");
 }
 
 void sv_cq_await_acknowledgements(struct sv_cq *cq)
@@ -242,8 +244,8 @@ void sv_cq_await_acknowledgements(struct sv_cq *cq)
 	struct ibv_cq *ibv = &cq->ibv;
 
 	do
-		await(cq_tally(ibv, &ibv->comp_events_completed), &cq->events_fetched, "ibv_destroy_cq of CQ",
-		      ibv->handle, "ibv_ack_cq_events");
-	while (await(cq_tally(ibv, &ibv->async_events_completed), &cq->object.events_fetched, "ibv_destroy_cq of CQ",
-		     ibv->handle, "ibv_ack_async_event"));
+		await(cq->adapter, cq_tally(ibv, &ibv->comp_events_completed), &cq->events_fetched,
+		      "ibv_destroy_cq of CQ", ibv->handle, "ibv_ack_cq_events");
+	while (await(cq->adapter, cq_tally(ibv, &ibv->async_events_completed), &cq->object.events_fetched,
+		     "ibv_destroy_cq of CQ", ibv->handle, "ibv_ack_async_event"));
 }

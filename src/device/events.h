@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/qp.h"
+#include "device/node.h"
 #include "device/signal_fd.h"
 
 struct sv_open_context {
@@ -13,7 +14,10 @@ struct sv_open_context {
 };
 
 struct sv_channel {
-	struct ibv_comp_channel ibv;
+	union {
+		struct ibv_comp_channel ibv;
+		struct sv_comp_channel core;
+	};
 	TAILQ_HEAD(, sv_cq) cqs; /* those with events waiting */
 	struct sv_signal_fd signal;
 	struct sv_object object; /* only for its tombstone */
@@ -34,9 +38,13 @@ void sv_async_event_queue(struct sv_context *context, const struct ibv_async_eve
 void sv_port_event(struct sv_device *device, enum ibv_event_type type);
 void sv_completion_event_queue(struct sv_cq *cq);
 
-/* These wait as sv_signal_fd_await() does, and return what it returns. */
-int sv_async_event_take(struct sv_open_context *context, struct ibv_async_event *event);
-int sv_completion_event_take(struct sv_channel *channel, struct sv_cq **cq);
+/* Whether an event waits in a struct sv_open_context, or in a struct sv_channel, whose shard's lock covers its queue.
+ */
+bool sv_async_event_waits(void *context);
+bool sv_completion_event_waits(void *channel);
+/* One does. */
+void sv_async_event_take(struct sv_open_context *context, struct ibv_async_event *event);
+struct sv_cq *sv_completion_event_take(struct sv_channel *channel);
 
 /* Without the lock. */
 void sv_async_event_acknowledge(const struct ibv_async_event *event);
@@ -46,7 +54,7 @@ void sv_completion_events_acknowledge(struct ibv_cq *cq, unsigned count);
 void sv_async_events_withdraw(struct ibv_context *context, const void *element);
 void sv_completion_events_withdraw(struct sv_cq *cq);
 
-/* These leave the lock until the program has acknowledged every event that it fetched for the object. */
+/* These leave every lock until the program has acknowledged every event that it fetched for the object. */
 void sv_qp_await_acknowledgements(struct sv_qp *qp);
 void sv_srq_await_acknowledgements(struct sv_srq *srq);
 void sv_cq_await_acknowledgements(struct sv_cq *cq);

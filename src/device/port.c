@@ -22,7 +22,11 @@ enum {
 	LID_BLOCKS = (SV_FIRST_MULTICAST_LID - 1) / SV_MAX_DEVICES,
 };
 
-static sv_time refreshed_at;
+struct interfaces {
+	const char *names;
+	int count; /* or a negative errno */
+	struct sv_netif_addr addresses[SV_MAX_GIDS];
+};
 
 static bool is_listed(const struct sv_gid *gid, const struct sv_netif_addr *addresses, int count)
 {
@@ -34,8 +38,9 @@ static bool is_listed(const struct sv_gid *gid, const struct sv_netif_addr *addr
 
 static bool follow(struct sv_device *device, const struct sv_netif_addr *addresses, int count)
 {
+	const struct sv_node *node = sv_node_of(device->adapter);
 	int first = device->ethernet ? 0 : 1, next = first;
-	uint32_t mtu = sv_rt.adapter.limits.max_mtu;
+	uint32_t mtu = node->adapter.limits.max_mtu;
 	bool changed = false;
 
 	for (int i = first; i < SV_MAX_GIDS; i++) {
@@ -45,7 +50,7 @@ static bool follow(struct sv_device *device, const struct sv_netif_addr *address
 		}
 	}
 	for (int i = 0; i < count; i++) {
-		while (sv_rt.settings.roce && mtu > 256 && mtu + MOST_HEADER_BYTES > addresses[i].mtu)
+		while (node->settings.roce && mtu > 256 && mtu + MOST_HEADER_BYTES > addresses[i].mtu)
 			mtu /= 2;
 		while (next < SV_MAX_GIDS && sv_gid_in_use(&device->gids[next]))
 			next++;
@@ -59,31 +64,55 @@ static bool follow(struct sv_device *device, const struct sv_netif_addr *address
 	return changed;
 }
 
-/* Returns 0 or a negative errno. */
-static int follow_interfaces(bool announce)
+static void list_interfaces(void *argument)
 {
-	struct sv_netif_addr addresses[SV_MAX_GIDS];
-	int count = sv_netif_list(sv_settings_interfaces(&sv_rt.settings), addresses, SV_MAX_GIDS);
+	struct interfaces *found = argument;
 
-	refreshed_at = sv_now();
+	found->count = sv_netif_list(found->names, found->addresses, SV_MAX_GIDS);
+}
+
+/* Returns 0 or a negative errno. */
+static int follow_interfaces(struct sv_node *node, bool announce, bool may_unlock)
+{
+	struct interfaces found = { .names = sv_settings_interfaces(&node->settings) };
+	const struct sv_netif_addr *addresses = found.addresses;
+
+	if (may_unlock)
+		node->adapter.ops->unlocked(&node->adapter, list_interfaces, &found);
+	else
+		list_interfaces(&found);
+	int count = found.count;
+
+	node->ports_refreshed_at = sv_now();
 	if (count < 0 && announce && count != -ENODEV && count != -ENETDOWN)
 		return count;
-	for (unsigned i = 0; i < sv_rt.settings.devices; i++)
-		if (follow(&sv_rt.devices[i], addresses, count) && announce && sv_rt.devices[i].ethernet)
-			sv_port_event(&sv_rt.devices[i], IBV_EVENT_GID_CHANGE);
+	for (unsigned i = 0; i < node->settings.devices; i++)
+		if (follow(&node->devices[i], addresses, count) && announce && node->devices[i].ethernet)
+			sv_port_event(&node->devices[i], IBV_EVENT_GID_CHANGE);
 	return count < 0 ? count : 0;
 }
 
-void sv_ports_refresh(void)
+static void refresh(struct sv_node *node, bool may_unlock)
 {
-	if (sv_now() - refreshed_at > REFRESH)
-		follow_interfaces(true);
+	if (sv_now() - node->ports_refreshed_at > REFRESH)
+		follow_interfaces(node, true, may_unlock);
+}
+
+void sv_ports_refresh(struct sv_node *node)
+{
+	refresh(node, true);
+}
+
+void sv_ports_refresh_locked(struct sv_node *node)
+{
+	refresh(node, false);
 }
 
 /* Every process on a fabric derives the same. Another fabric has other numbers, so a foreign address is known as such.
  */
-static void name_device(struct sv_device *device, unsigned index, uint64_t identity)
+static void name_device(struct sv_node *node, unsigned index, uint64_t identity)
 {
+	struct sv_device *device = &node->devices[index];
 	struct ibv_device *ibv = &device->ibv;
 	uint64_t guid = (uint64_t)sv_default_limits.vendor_id << 40 | (identity >> 32) << 8 | (index + 1);
 	union ibv_gid gid = { .global = { htobe64(UINT64_C(0xfe80) << 48), htobe64(guid) } };
@@ -94,29 +123,53 @@ static void name_device(struct sv_device *device, unsigned index, uint64_t ident
 	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", index);
 	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u", index);
 	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/softverbs%u", index);
-	device->adapter = &sv_rt.adapter;
+	device->adapter = &node->adapter;
 	device->index = (uint8_t)index;
 	device->guid = guid;
 	device->down = false;
-	device->ethernet = sv_rt.settings.roce || sv_rt.adapter.limits.ethernet;
+	device->ethernet = node->settings.roce || node->adapter.limits.ethernet;
 	device->lid = device->ethernet ? 0 : (uint16_t)((uint32_t)identity % LID_BLOCKS * SV_MAX_DEVICES + index + 1);
 	memset(device->gids, 0, sizeof(device->gids));
 	if (!device->ethernet)
 		memcpy(device->gids[0].raw, gid.raw, 16);
 }
 
-int sv_ports_create(void)
+int sv_ports_create(struct sv_node *node)
 {
 	int error;
 
-	for (unsigned i = 0; i < sv_rt.settings.devices; i++)
-		name_device(&sv_rt.devices[i], i, atomic_load(&sv_rt.fabric.page->identity));
-	error = -follow_interfaces(false);
-	if (!error || !sv_rt.settings.roce)
+	for (unsigned i = 0; i < node->settings.devices; i++)
+		name_device(node, i, atomic_load(&node->fabric.page->identity));
+	error = -follow_interfaces(node, false, false);
+	if (!error || !node->settings.roce)
 		return 0;
 	sv_refuse(sv_thread_why(), SV_SYSTEM, "--roce cannot use %s: %s",
-		  strcmp(sv_rt.settings.roce, "1") != 0 ? sv_rt.settings.roce : "the interfaces", strerror(error));
+		  strcmp(node->settings.roce, "1") != 0 ? node->settings.roce : "the interfaces", strerror(error));
 	return error;
+}
+
+/* What peers may copy directly, and what the fast path may take, depends on the port's state. */
+static void republish_qps(const struct sv_device *device)
+{
+	for (unsigned i = 0; i < SV_SHARDS; i++) {
+		const struct sv_table *qps = &device->adapter->shards[i]->qps;
+
+		for (uint32_t index = 1; index < qps->used; index++) {
+			struct sv_qp *qp = sv_table_get(qps, index);
+
+			if (qp && qp->device == device)
+				sv_qp_publish(qp);
+		}
+	}
+}
+
+static uint64_t count_in_process(const struct sv_device *device, enum sv_counter which)
+{
+	uint64_t sum = 0;
+
+	for (unsigned i = 0; i < SV_SHARDS; i++)
+		sum += sv_counter_read(&device->adapter->shards[i]->counters[device->index], which);
+	return sum;
 }
 
 void sv_port_set_down(struct sv_device *device, bool down)
@@ -124,6 +177,7 @@ void sv_port_set_down(struct sv_device *device, bool down)
 	if (device->down == down)
 		return;
 	device->down = down;
+	republish_qps(device);
 	sv_port_event(device, down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
 }
 
@@ -132,12 +186,12 @@ void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr
 	memset(attr, 0, sizeof(*attr));
 	attr->state = device->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
 	attr->phys_state = device->down ? PHYSICAL_DISABLED : PHYSICAL_LINK_UP;
-	attr->max_mtu = sv_mtu_of(sv_rt.adapter.limits.max_mtu);
+	attr->max_mtu = sv_mtu_of(device->adapter->limits.max_mtu);
 	attr->active_mtu = device->active_mtu;
 	attr->gid_tbl_len = SV_MAX_GIDS;
 	attr->port_cap_flags = IBV_PORT_CM_SUP | (device->ethernet ? IBV_PORT_IP_BASED_GIDS : 0);
-	attr->max_msg_sz = sv_rt.adapter.limits.max_msg_sz;
-	attr->qkey_viol_cntr = (uint32_t)sv_counter_read(device->counters, SV_COUNT_DROP_QKEY);
+	attr->max_msg_sz = device->adapter->limits.max_msg_sz;
+	attr->qkey_viol_cntr = (uint32_t)count_in_process(device, SV_COUNT_DROP_QKEY);
 	attr->pkey_tbl_len = 1;
 	attr->lid = attr->sm_lid = device->lid;
 	attr->max_vl_num = 1;

@@ -4,16 +4,15 @@
  */
 #include "device/signal_fd.h"
 
-#include "datapath/progress.h"
 #include "os/system.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-int sv_signal_fd_open(struct sv_signal_fd *signal)
+int sv_signal_fd_open(struct sv_signal_fd *signal, const struct sv_adapter *adapter)
 {
-	*signal = (struct sv_signal_fd){ .fd = eventfd(0, EFD_CLOEXEC), .epoch = sv_rt.adapter.epoch };
+	*signal = (struct sv_signal_fd){ .fd = eventfd(0, EFD_CLOEXEC), .adapter = adapter, .epoch = adapter->epoch };
 	return signal->fd < 0 ? errno : 0;
 }
 
@@ -22,26 +21,25 @@ void sv_signal_fd_close(struct sv_signal_fd *signal)
 	close(signal->fd);
 }
 
-static bool is_non_blocking(int fd)
+bool sv_signal_fd_is_non_blocking(const struct sv_signal_fd *signal)
 {
-	int flags = fcntl(fd, F_GETFL);
+	int flags = fcntl(signal->fd, F_GETFL);
 
 	return flags >= 0 && (flags & O_NONBLOCK);
 }
 
-/* Parent and child would otherwise take each other's tokens. False if there is no descriptor to be had. */
-static bool is_own(struct sv_signal_fd *signal)
+bool sv_signal_fd_make_own(struct sv_signal_fd *signal)
 {
 	int fresh;
 
-	if (sv_likely(signal->epoch == sv_rt.adapter.epoch))
+	if (sv_likely(signal->epoch == signal->adapter->epoch))
 		return true;
-	fresh = eventfd(0, EFD_CLOEXEC | (is_non_blocking(signal->fd) ? EFD_NONBLOCK : 0));
+	fresh = eventfd(0, EFD_CLOEXEC | (sv_signal_fd_is_non_blocking(signal) ? EFD_NONBLOCK : 0));
 	if (fresh < 0)
 		return false;
 	dup3(fresh, signal->fd, O_CLOEXEC);
 	sv_close(fresh);
-	signal->epoch = sv_rt.adapter.epoch;
+	signal->epoch = signal->adapter->epoch;
 	signal->tokens = 0;
 	return true;
 }
@@ -49,7 +47,7 @@ static bool is_own(struct sv_signal_fd *signal)
 /* A token that is out but not in the eventfd is with a sleeper, who calls this again once it has the lock. */
 void sv_signal_fd_set(struct sv_signal_fd *signal, bool waiting)
 {
-	if (signal->collecting || !is_own(signal))
+	if (signal->collecting || !sv_signal_fd_make_own(signal))
 		return;
 	if (waiting && !signal->tokens) {
 		sv_eventfd_post(signal->fd);
@@ -57,33 +55,4 @@ void sv_signal_fd_set(struct sv_signal_fd *signal, bool waiting)
 	} else if (!waiting && signal->tokens && sv_eventfd_take(signal->fd)) {
 		signal->tokens = 0;
 	}
-}
-
-int sv_signal_fd_await(struct sv_signal_fd *signal, bool (*ready)(void *), void *argument)
-{
-	if (!is_own(signal))
-		return errno;
-	if (ready(argument))
-		return 0;
-	if (is_non_blocking(signal->fd)) {
-		sv_progress_catch_up();
-		return ready(argument) ? 0 : EAGAIN;
-	}
-	if (sv_progress_spin_until(ready, argument, &signal->collecting))
-		return 0;
-	sv_progress_expect_sleep();
-	sv_progress_catch_up();
-	sv_shm_kick_stalled(&sv_rt.shm, true);
-	while (!ready(argument)) {
-		int fd = signal->fd, error;
-		uint64_t count;
-
-		sv_leave();
-		error = read(fd, &count, sizeof(count)) < 0 ? errno : 0;
-		sv_enter();
-		if (error)
-			return error;
-		signal->tokens = 0;
-	}
-	return 0;
 }

@@ -6,11 +6,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -28,6 +30,15 @@ struct budget {
 	atomic_ulong hidden;
 };
 
+struct deferred {
+	struct deferred *next;
+	pid_t pid; /* a forked child must not repeat it */
+	size_t size;
+	char bytes[];
+};
+
+static _Atomic(struct deferred *) deferred; /* the newest first */
+static enum sv_log_moment (*moment_of)(void);
 static struct budget budgets[SV_LOG_KINDS];
 static bool quiet, tracing;
 static char log_path[PATH_MAX];
@@ -71,18 +82,80 @@ static void write_without_sigpipe(int fd, const char *bytes, size_t size)
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+static struct deferred *take_deferred(void)
+{
+	struct deferred *newest = atomic_exchange_explicit(&deferred, NULL, memory_order_acquire), *oldest = NULL;
+
+	while (newest) {
+		struct deferred *next = newest->next;
+
+		newest->next = oldest;
+		oldest = newest;
+		newest = next;
+	}
+	return oldest;
+}
+
+static bool defer(const char *bytes, size_t size)
+{
+	struct deferred *message = malloc(sizeof(*message) + size);
+
+	if (!message)
+		return false;
+	message->pid = getpid();
+	message->size = size;
+	memcpy(message->bytes, bytes, size);
+	message->next = atomic_load_explicit(&deferred, memory_order_relaxed);
+	while (!atomic_compare_exchange_weak_explicit(&deferred, &message->next, message, memory_order_release,
+						      memory_order_relaxed))
+		continue;
+	return true;
+}
+
+static bool is_ready(int fd)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, 0) != 0;
+}
+
 /* The log is opened for each message: the host never sees a descriptor of ours, and cannot close it. */
 static void deliver(const char *bytes, size_t size)
 {
+	enum sv_log_moment moment = moment_of ? moment_of() : SV_LOG_NOW;
 	int cancel_state, fd;
 
-	/* Callers hold locks, and open and write are cancellation points. */
+	if (moment == SV_LOG_LATER && (!size || defer(bytes, size)))
+		return;
+	/* Callers may hold locks, and open and write are cancellation points. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	fd = log_path[0] ? open(log_path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666) : -1;
-	write_without_sigpipe(fd >= 0 ? fd : STDERR_FILENO, bytes, size);
+	int to = fd >= 0 ? fd : STDERR_FILENO;
+
+	for (struct deferred *message = take_deferred(), *next; message; message = next) {
+		next = message->next;
+		if (message->pid == getpid() &&
+		    (moment == SV_LOG_NOW || is_ready(to) || !defer(message->bytes, message->size)))
+			write_without_sigpipe(to, message->bytes, message->size);
+		free(message);
+	}
+	if (size && (moment == SV_LOG_NOW || is_ready(to) || !defer(bytes, size)))
+		write_without_sigpipe(to, bytes, size);
 	if (fd >= 0)
 		close(fd);
 	pthread_setcancelstate(cancel_state, NULL);
+}
+
+void sv_log_defer_by(enum sv_log_moment (*moment)(void))
+{
+	moment_of = moment;
+}
+
+void sv_log_flush(void)
+{
+	int saved_errno = errno;
+
+	if (atomic_load_explicit(&deferred, memory_order_relaxed))
+		deliver(NULL, 0);
+	errno = saved_errno;
 }
 
 struct message {

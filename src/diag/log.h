@@ -15,6 +15,17 @@ enum sv_log_kind {
 	SV_LOG_KINDS = 256,
 };
 
+/* When a message may be written. */
+enum sv_log_moment {
+	SV_LOG_NOW,
+	SV_LOG_IF_READY, /* now if that cannot wait for a reader, and otherwise later */
+	SV_LOG_LATER,
+};
+
+/* `moment` is asked for each message. Those that are put off are written, in order, by sv_log_flush(). */
+void sv_log_defer_by(enum sv_log_moment (*moment)(void));
+void sv_log_flush(void);
+
 /* Takes `quiet`, `log` and `trace` from the settings. Until then, explanations go to stderr. */
 void sv_log_open(const struct sv_settings *settings);
 

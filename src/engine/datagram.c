@@ -27,7 +27,7 @@ static int store(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
 
 static sv_cold void wrong_qkey(struct sv_qp *qp, const struct sv_pkt *pkt)
 {
-	sv_count(qp->device->counters, SV_COUNT_DROP_QKEY, 1);
+	sv_count(qp->counters, SV_COUNT_DROP_QKEY, 1);
 	if (pkt->flags & SV_PKT_FROM_WIRE)
 		return;
 	sv_refuse(sv_why(qp->adapter), SV_DROPPED, "its remote_qkey is 0x%x, and this QP's qkey is 0x%x", pkt->qkey,
@@ -41,7 +41,7 @@ void sv_datagram_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t trai
 	struct sv_arrival arrival;
 
 	if (sv_unlikely(!path || (pkt->flags & SV_PKT_BY_REF) || pkt->length > sv_mtu_bytes(IBV_MTU_4096))) {
-		sv_count(qp->device->counters, SV_COUNT_DROP_INVALID, 1);
+		sv_count(qp->counters, SV_COUNT_DROP_INVALID, 1);
 		return;
 	}
 	if (sv_unlikely(pkt->qkey != qp->attr.qkey)) {
@@ -49,7 +49,7 @@ void sv_datagram_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t trai
 		return;
 	}
 	if (sv_unlikely(!sv_recv_begin(qp, qp->srq))) {
-		sv_count(qp->device->counters, SV_COUNT_DROP_NO_BUFFER, 1);
+		sv_count(qp->counters, SV_COUNT_DROP_NO_BUFFER, 1);
 		return;
 	}
 	if (sv_unlikely(store(qp, pkt, traits))) {

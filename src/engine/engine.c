@@ -72,18 +72,18 @@ sv_noinline void sv_engine_transmit(struct sv_qp *qp)
 	transmit(qp);
 }
 
-sv_noinline bool sv_engine_run_ready(struct sv_adapter *adapter)
+sv_noinline bool sv_engine_run_ready(struct sv_shard *shard)
 {
 	unsigned waiting = 0;
 	bool sent = false;
 	struct sv_qp *qp;
 
-	TAILQ_FOREACH (qp, &adapter->ready, ready_link)
+	TAILQ_FOREACH (qp, &shard->ready, ready_link)
 		waiting++;
-	for (; waiting && (qp = TAILQ_FIRST(&adapter->ready)); waiting--) {
+	for (; waiting && (qp = TAILQ_FIRST(&shard->ready)); waiting--) {
 		sv_qp_unschedule(qp);
 		if (qp->lost_completion && sv_qp_receives(qp)) {
-			sv_refuse(sv_why(adapter), SV_CQ_OVERRUN, "it had a completion for a CQ that has overrun");
+			sv_refuse(sv_why(qp->adapter), SV_CQ_OVERRUN, "it had a completion for a CQ that has overrun");
 			sv_qp_fail(qp, IBV_EVENT_QP_FATAL);
 		}
 		sent |= transmit(qp);
@@ -103,7 +103,7 @@ static sv_cold void turn_away(struct sv_qp *qp, const struct sv_pkt *pkt, uint32
 	struct sv_why *why = sv_why(qp->adapter);
 	uint32_t number = qp->ibv.qp_num;
 
-	sv_count(qp->device->counters, suits && sv_qp_receives(qp) ? SV_COUNT_DROP_WRONG_PEER : SV_COUNT_DROP_NO_QP, 1);
+	sv_count(qp->counters, suits && sv_qp_receives(qp) ? SV_COUNT_DROP_WRONG_PEER : SV_COUNT_DROP_NO_QP, 1);
 	if (!(traits & SV_IS_REQUEST))
 		return;
 	if (!suits)

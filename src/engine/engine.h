@@ -1,7 +1,6 @@
 /*
  * The transport: requester, responder and completer, for every link. It does no I/O and reads no clock of its own: the
- * adapter's host (core/adapter.h) takes its packets and tells it the time, and runs the adapter's timers and ready
- * list.
+ * adapter's host (core/adapter.h) takes its packets and tells it the time, and runs each shard's timers and ready list.
  */
 #pragma once
 
@@ -24,4 +23,4 @@ bool sv_engine_is_backlogged(const struct sv_qp *qp, const struct sv_pkt *pkt);
 sv_cold void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length);
 
 /* Gives one turn to each QP in the ready list. Returns whether any of them sent something. */
-bool sv_engine_run_ready(struct sv_adapter *adapter);
+bool sv_engine_run_ready(struct sv_shard *shard);

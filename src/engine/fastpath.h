@@ -29,7 +29,7 @@ static sv_always_inline bool sv_fastpath_carries(unsigned opcode)
 static sv_always_inline const void *sv_fastpath_load(struct sv_qp *qp, const struct sv_wqe *wqe, uint8_t transport)
 {
 	if (sv_unlikely((wqe->flags & (IBV_SEND_FENCE | SV_WQE_LOCAL)) || wqe->length > qp->fastpath.max_length ||
-			(transport == SV_XRC && sv_slot_of(wqe->srq) != qp->req.peer_slot)))
+			(transport == SV_XRC && sv_srq_endpoint(wqe->srq) != qp->req.peer)))
 		return NULL;
 	if (!wqe->sge_count)
 		return wqe->sge;
@@ -74,7 +74,7 @@ static sv_always_inline bool sv_fastpath_acknowledge(struct sv_qp *qp, const str
 		req->unacked = sv_psn_add(req->unacked, 1);
 		sv_sq_complete(qp, IBV_WC_SUCCESS);
 	} while (--left);
-	sv_count(qp->device->counters, SV_COUNT_RX_PACKETS, 1);
+	sv_count(qp->counters, SV_COUNT_RX_PACKETS, 1);
 	return true;
 }
 
@@ -127,7 +127,7 @@ static sv_always_inline bool sv_fastpath_execute(struct sv_qp *qp, const struct 
 		return false;
 	if (traits & SV_HAS_XRCETH) {
 		srq = sv_srq_find(qp->adapter, pkt->srq);
-		if (sv_unlikely(!srq || !srq->xrcd || srq->xrcd->domain != qp->xrc_domain))
+		if (sv_unlikely(!sv_srq_is_in_domain(srq, qp->xrc_domain)))
 			return false;
 	}
 	if (traits & SV_IS_SEND) {

@@ -22,6 +22,12 @@ static inline uint8_t sv_transport_of(const struct sv_qp *qp)
 	return transports[qp->ibv.qp_type];
 }
 
+/* Where the requests for an XRC SRQ go. */
+static inline unsigned sv_srq_endpoint(uint32_t srq_num)
+{
+	return sv_endpoint(sv_slot_of(srq_num), 0);
+}
+
 /* How many PSNs lie from `from` up to `to`. */
 static inline uint32_t sv_psn_span(uint32_t from, uint32_t to)
 {
@@ -103,7 +109,7 @@ static sv_always_inline void sv_pkt_carry(struct sv_pkt *pkt, const struct iovec
 
 static sv_always_inline void sv_count_sent(const struct sv_qp *qp, uint32_t bytes)
 {
-	struct sv_counters *counters = qp->device->counters;
+	struct sv_counters *counters = qp->counters;
 
 	sv_count(counters, SV_COUNT_TX_PACKETS, 1);
 	sv_count(counters, SV_COUNT_TX_BYTES, bytes);
@@ -111,7 +117,7 @@ static sv_always_inline void sv_count_sent(const struct sv_qp *qp, uint32_t byte
 
 static sv_always_inline void sv_count_received(const struct sv_qp *qp, uint32_t bytes)
 {
-	struct sv_counters *counters = qp->device->counters;
+	struct sv_counters *counters = qp->counters;
 
 	sv_count(counters, SV_COUNT_RX_PACKETS, 1);
 	sv_count(counters, SV_COUNT_RX_BYTES, bytes);

@@ -232,11 +232,11 @@ static enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe)
 /* Each process executes the requests for its own SRQs, so one must be finished with before the next is begun. */
 static bool must_wait_for_other_process(struct sv_qp *qp, const struct sv_wqe *wqe)
 {
-	if (sv_slot_of(wqe->srq) == qp->req.peer_slot)
+	if (sv_srq_endpoint(wqe->srq) == qp->req.peer)
 		return false;
 	if (!is_idle(qp))
 		return true;
-	qp->req.peer_slot = (uint8_t)sv_slot_of(wqe->srq);
+	qp->req.peer = (uint16_t)sv_srq_endpoint(wqe->srq);
 	return false;
 }
 

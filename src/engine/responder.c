@@ -30,11 +30,10 @@ static enum verdict find_xrc_srq(struct sv_qp *qp, struct request *request)
 {
 	struct sv_srq *srq = sv_srq_find(qp->adapter, request->pkt->srq);
 
-	if (!srq || !srq->xrcd)
-		return REFUSE(qp, NO_SRQ, "remote_srqn %u is no XRC SRQ", request->pkt->srq);
-	if (srq->xrcd->domain != qp->xrc_domain)
-		return REFUSE(qp, NO_SRQ, "SRQ %u is in another XRC domain than the target QP %u", request->pkt->srq,
-			      qp->ibv.qp_num);
+	if (!sv_srq_is_in_domain(srq, qp->xrc_domain))
+		return srq && srq->xrcd ? REFUSE(qp, NO_SRQ, "SRQ %u is in another XRC domain than the target QP %u",
+						 request->pkt->srq, qp->ibv.qp_num)
+					: REFUSE(qp, NO_SRQ, "remote_srqn %u is no XRC SRQ", request->pkt->srq);
 	request->srq = srq;
 	request->pd = srq->ibv.pd->handle;
 	return EXECUTED;
@@ -319,7 +318,7 @@ static sv_cold void refuse_unreliable(struct sv_qp *qp, enum verdict verdict)
 		sv_qp_fail_recv(qp, sv_reasons[sv_why(qp->adapter)->reason].status);
 		return;
 	}
-	sv_count(qp->device->counters, verdict == NOT_READY ? SV_COUNT_DROP_NO_BUFFER : SV_COUNT_DROP_INVALID, 1);
+	sv_count(qp->counters, verdict == NOT_READY ? SV_COUNT_DROP_NO_BUFFER : SV_COUNT_DROP_INVALID, 1);
 	if (verdict == FORBIDDEN) {
 		sv_why(qp->adapter)->reason = SV_DROPPED;
 		sv_explain(qp->adapter, "%s: a UC WRITE was dropped", sv_qp_name(qp).text);
@@ -372,7 +371,7 @@ static sv_cold void refuse(struct sv_qp *qp, uint32_t psn, enum verdict verdict)
 	if (!sv_qp_is_reliable(qp)) {
 		refuse_unreliable(qp, verdict);
 	} else if (verdict == NOT_READY) {
-		sv_count(qp->device->counters, SV_COUNT_RNR_SENT, 1);
+		sv_count(qp->counters, SV_COUNT_RNR_SENT, 1);
 		start_refusing(qp, SV_AETH_RNR | qp->attr.min_rnr_timer, psn);
 	} else if (verdict == NOT_FETCHED) {
 		start_refusing(qp, SV_NAK_SEQUENCE, psn);
@@ -420,7 +419,7 @@ static sv_cold void out_of_order(struct sv_qp *qp, struct request *request)
 	bool repeat = sv_psn_diff(pkt->psn, resp->psn) < 0;
 	int32_t since_last = sv_psn_diff(pkt->psn, resp->last_dropped_psn);
 
-	sv_count(qp->device->counters, repeat ? SV_COUNT_DUPLICATES : SV_COUNT_OUT_OF_SEQUENCE, 1);
+	sv_count(qp->counters, repeat ? SV_COUNT_DUPLICATES : SV_COUNT_OUT_OF_SEQUENCE, 1);
 	if (!repeat && resp->refusing && resp->refused_psn == resp->psn && since_last >= !qp->link_caps.lossy) {
 		resp->last_dropped_psn = pkt->psn;
 		return;

@@ -65,7 +65,7 @@ static void go_back_after_loss(struct sv_qp *qp, sv_time now)
 {
 	struct sv_requester *req = &qp->req;
 
-	sv_count(qp->device->counters, SV_COUNT_RETRIES, 1);
+	sv_count(qp->counters, SV_COUNT_RETRIES, 1);
 	if (qp->link_caps.lossy)
 		req->window = req->window_threshold = (uint32_t)sv_max(req->window / 2, MIN_WINDOW);
 	req->sent_at = now;
@@ -108,7 +108,7 @@ static void expired(struct sv_timer *timer, sv_time now);
 static void arm(struct sv_qp *qp, sv_time when)
 {
 	qp->req.timer.fire = expired;
-	sv_timer_arm(&qp->adapter->timers, &qp->req.timer, when);
+	sv_timer_arm(&qp->shard->timers, &qp->req.timer, when);
 }
 
 /* Progress only moves the deadline; the timer finds that out here, which keeps the heap off the data path. */
@@ -240,7 +240,7 @@ void sv_retry_after_rnr(struct sv_qp *qp, unsigned timer_code)
 
 	if (req->rnr_wait)
 		return;
-	sv_count(qp->device->counters, SV_COUNT_RNR_RECEIVED, 1);
+	sv_count(qp->counters, SV_COUNT_RNR_RECEIVED, 1);
 	now = sv_engine_now(qp);
 	if (!req->rnr_since)
 		req->rnr_since = now;

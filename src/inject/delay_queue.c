@@ -12,19 +12,12 @@
 #define DRAIN_PATIENCE (100 * SV_MS)
 
 enum {
-	MOST_DELAYED = 16384
+	MOST_DELAYED = 16384 /* memory, against the bandwidth of a delayed path */
 };
 
-/* Number 0 is for the wire and for multicast. */
-static struct delay_queue {
-	struct sv_held_list packets;
-	unsigned count;
-	struct sv_timer timer;
-} queues[SV_SLOTS];
-
-static struct delay_queue *queue_of(const struct sv_held *packet)
+static struct sv_delay_queue *queue_of(struct sv_inject *inject, const struct sv_held *packet)
 {
-	return &queues[packet->route.kind == SV_ROUTE_LOCAL ? packet->slot : 0];
+	return &inject->delayed[packet->route.kind == SV_ROUTE_LOCAL ? packet->slot : 0];
 }
 
 struct sv_held *sv_held_copy(const struct sv_held *packet, sv_time due)
@@ -39,15 +32,15 @@ struct sv_held *sv_held_copy(const struct sv_held *packet, sv_time due)
 	return held;
 }
 
-static enum sv_sent transmit(struct sv_held *packet)
+static enum sv_sent transmit(struct sv_inject *inject, struct sv_held *packet)
 {
 	if (!packet->captured && !packet->device->down)
-		sv_capture_departure(&packet->pkt, &packet->route, packet->slot);
+		sv_capture_departure(inject, &packet->pkt, &packet->route, packet->slot);
 	packet->captured = true;
-	return sv_route_send(packet->device, &packet->route, packet->slot, &packet->pkt);
+	return sv_route_send(packet->io, packet->device, &packet->route, packet->slot, &packet->pkt);
 }
 
-static void remove_first(struct delay_queue *queue)
+static void remove_first(struct sv_delay_queue *queue)
 {
 	struct sv_held *held = TAILQ_FIRST(&queue->packets);
 
@@ -57,14 +50,14 @@ static void remove_first(struct delay_queue *queue)
 }
 
 /* Returns when to look again. */
-static sv_time advance(struct delay_queue *queue, sv_time now)
+static sv_time advance(struct sv_delay_queue *queue, sv_time now)
 {
 	while (queue->count) {
 		struct sv_held *held = TAILQ_FIRST(&queue->packets);
 
 		if (held->due > now)
 			return held->due;
-		if (transmit(held) == SV_SEND_FULL)
+		if (transmit(queue->inject, held) == SV_SEND_FULL)
 			return now + sv_min(RETRY_PAUSE + (now - held->due) / 16, DRAIN_PATIENCE);
 		remove_first(queue);
 	}
@@ -73,30 +66,31 @@ static sv_time advance(struct delay_queue *queue, sv_time now)
 
 static void expired(struct sv_timer *timer, sv_time now)
 {
-	sv_time next = advance(sv_container_of(timer, struct delay_queue, timer), now);
+	struct sv_delay_queue *queue = sv_container_of(timer, struct sv_delay_queue, timer);
+	sv_time next = advance(queue, now);
 
 	if (next != SV_NEVER)
-		sv_timer_arm(&sv_rt.adapter.timers, timer, next);
+		sv_timer_arm(sv_adapter_timers(&queue->inject->node->adapter), timer, next);
 }
 
-bool sv_delay_queue_is_full(const struct sv_held *packet)
+bool sv_delay_queue_is_full(struct sv_inject *inject, const struct sv_held *packet)
 {
-	struct delay_queue *queue = queue_of(packet);
+	struct sv_delay_queue *queue = queue_of(inject, packet);
 
 	if (queue->count)
 		advance(queue, sv_now());
 	return queue->count >= MOST_DELAYED || (queue->count && TAILQ_FIRST(&queue->packets)->captured);
 }
 
-enum sv_sent sv_delay_queue_send(const struct sv_held *packet)
+enum sv_sent sv_delay_queue_send(struct sv_inject *inject, const struct sv_held *packet)
 {
-	struct delay_queue *queue = queue_of(packet);
+	struct sv_delay_queue *queue = queue_of(inject, packet);
 	struct sv_held attempt = *packet;
-	enum sv_sent sent = queue->count || sv_rt.faults.delay_ns ? SV_SEND_FULL : transmit(&attempt);
+	enum sv_sent sent = queue->count || inject->faults.delay_ns ? SV_SEND_FULL : transmit(inject, &attempt);
 
 	if (sent != SV_SEND_FULL)
 		return sent;
-	struct sv_held *held = sv_held_copy(&attempt, sv_now() + sv_rt.faults.delay_ns);
+	struct sv_held *held = sv_held_copy(&attempt, sv_now() + inject->faults.delay_ns);
 
 	if (!held) {
 		sv_refuse(sv_thread_why(), SV_NO_MEMORY, "there was no memory to hold a packet back");
@@ -105,29 +99,33 @@ enum sv_sent sv_delay_queue_send(const struct sv_held *packet)
 	if (!queue->count++)
 		TAILQ_INIT(&queue->packets);
 	TAILQ_INSERT_TAIL(&queue->packets, held, link);
+	queue->inject = inject;
 	queue->timer.fire = expired;
 	if (!queue->timer.armed)
-		sv_timer_arm(&sv_rt.adapter.timers, &queue->timer, held->due);
+		sv_timer_arm(sv_adapter_timers(&inject->node->adapter), &queue->timer, held->due);
 	return SV_SENT;
 }
 
-void sv_delay_queue_drain(void)
+void sv_delay_queue_drain(struct sv_inject *inject)
 {
-	for (sv_time now = sv_now(), end = now + sv_rt.faults.delay_ns + DRAIN_PATIENCE;; now = sv_now()) {
+	for (sv_time now = sv_now(), end = now + inject->faults.delay_ns + DRAIN_PATIENCE;; now = sv_now()) {
 		sv_time next = SV_NEVER;
 
 		for (unsigned i = 0; i < SV_SLOTS; i++)
-			next = sv_min(next, advance(&queues[i], now));
-		sv_progress_flush(true);
+			next = sv_min(next, advance(&inject->delayed[i], now));
+		struct sv_holds holds = sv_unlock_shards(inject->datapath);
+
+		if (next <= end)
+			sv_nap(next - now);
+		sv_relock_shards(inject->datapath, &holds);
 		if (next > end)
 			return;
-		sv_nap(next - now);
 	}
 }
 
-void sv_delay_queue_discard(void)
+void sv_delay_queue_discard(struct sv_inject *inject)
 {
 	for (unsigned i = 0; i < SV_SLOTS; i++)
-		while (queues[i].count)
-			remove_first(&queues[i]);
+		while (inject->delayed[i].count)
+			remove_first(&inject->delayed[i]);
 }

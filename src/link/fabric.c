@@ -150,15 +150,19 @@ static int take_slot(struct sv_fabric *fabric)
 	return EUSERS;
 }
 
-static int map_counters(struct sv_fabric *fabric)
+int sv_fabric_reserve_counters(struct sv_fabric *fabric, unsigned shard)
 {
 	size_t each = sizeof(*fabric->counters);
 	int fd, error;
+	void *mapping = sv_file_map(fabric->directory, SV_COUNTERS_FILE, SV_COUNTERS_FILE_SIZE, &fd);
 
-	fabric->counters = sv_file_map(fabric->directory, SV_COUNTERS_FILE, SV_COUNTERS_FILE_SIZE, &fd);
-	if (!fabric->counters)
+	if (!mapping)
 		return errno;
-	error = sv_file_reserve(fd, fabric->slot * each, each);
+	if (fabric->counters)
+		munmap(mapping, SV_COUNTERS_FILE_SIZE);
+	else
+		fabric->counters = mapping;
+	error = sv_file_reserve(fd, sv_endpoint(fabric->slot, shard) * each, each);
 	close(fd);
 	return error;
 }
@@ -185,7 +189,7 @@ int sv_fabric_join(struct sv_fabric *fabric, char *error, size_t size)
 			fabric->path);
 		return EPROTO;
 	}
-	cause = map_counters(fabric);
+	cause = sv_fabric_reserve_counters(fabric, 0);
 	return cause ? complain(fabric, cause, error, size) : 0;
 }
 

@@ -10,7 +10,7 @@
 #include <sys/types.h>
 
 /* Changes whenever anything that processes share changes its layout or meaning. */
-#define SV_FABRIC_VERSION 1
+#define SV_FABRIC_VERSION 2
 
 /* A name is a space and a key of 48 bits. */
 enum sv_name_space {
@@ -51,8 +51,26 @@ struct sv_fabric {
 	int directory, locks;
 	unsigned slot; /* 0 for an onlooker */
 	struct sv_fabric_page *page;
-	struct sv_slot_counters *counters;
+	struct sv_endpoint_counters *counters;
 };
+
+/* The low bits of a process's `tap`. The rest names its capture. */
+enum {
+	SV_TAP_WANTS_PACKETS =
+		1, /* traffic must go as MTU-sized packets, with timers running and nothing copied directly */
+	SV_TAP_MAY_LOSE = 2
+};
+
+static inline uint32_t sv_fabric_tap(const struct sv_fabric *fabric, unsigned slot)
+{
+	return atomic_load_explicit(&fabric->page->tap[slot], memory_order_relaxed);
+}
+
+/* Whether this process or the one in `slot` asks that of the traffic between them. */
+static inline bool sv_fabric_taps(const struct sv_fabric *fabric, unsigned slot, uint32_t flag)
+{
+	return (sv_fabric_tap(fabric, fabric->slot) | sv_fabric_tap(fabric, slot)) & flag;
+}
 
 /* These return 0 or an errno. The first two also write a sentence into `error`. */
 
@@ -60,6 +78,8 @@ struct sv_fabric {
 int sv_fabric_open(struct sv_fabric *fabric, const char *path, char *error, size_t size);
 /* Takes a slot. */
 int sv_fabric_join(struct sv_fabric *fabric, char *error, size_t size);
+/* Makes room for the counters of one of this process's shards. Joining does so for the first. */
+int sv_fabric_reserve_counters(struct sv_fabric *fabric, unsigned shard);
 void sv_fabric_close(struct sv_fabric *fabric);
 /* In a forked child, which has the descriptors but not the mappings. */
 void sv_fabric_forget(struct sv_fabric *fabric);

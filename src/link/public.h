@@ -27,10 +27,12 @@ struct sv_public {
 	_Atomic uint32_t moves; /* odd while pages move, and `extents` change with them */
 
 	/*
-	 * Even while someone in the process will look at its rings again unasked. Otherwise a new odd number for each
-	 * sleep, so that a sender rings the doorbell once for each.
+	 * For each shard: even while someone in the process will look at its rings again unasked. Otherwise a new odd
+	 * number for each sleep, so that a sender rings the doorbell once for each.
 	 */
-	_Alignas(SV_CACHE_LINE) _Atomic uint32_t sleep;
+	struct {
+		_Alignas(SV_CACHE_LINE) _Atomic uint32_t sleep;
+	} shards[SV_SHARDS];
 
 	/* A robust mutex that the progress thread holds: the kernel marks it before the process's memory goes. */
 	_Alignas(SV_CACHE_LINE) pthread_mutex_t alive;

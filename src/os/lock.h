@@ -1,5 +1,5 @@
 /*
- * A spinning lock that its holder may take again: an allocator hook or a parent domain's callback can call a verb from
+ * A spinning lock that its holder may take again: a hook on malloc can call a verb from
  * inside one. Releasing is a plain store, so a waiter yields, and then sleeps only with a timeout.
  */
 #pragma once
@@ -54,6 +54,33 @@ static sv_always_inline void sv_unlock_fairly(struct sv_lock *lock)
 static inline bool sv_lock_is_mine(const struct sv_lock *lock)
 {
 	return atomic_load_explicit(&lock->owner, memory_order_relaxed) == sv_thread_self();
+}
+
+/* Leaves the lock however often this thread has taken it, and returns that count, which may be 0. */
+static inline uint32_t sv_unlock_wholly(struct sv_lock *lock)
+{
+	uint32_t holds = sv_lock_is_mine(lock) ? lock->depth + 1 : 0;
+
+	if (holds) {
+		lock->depth = 0;
+		sv_unlock_fairly(lock);
+	}
+	return holds;
+}
+
+static inline void sv_relock(struct sv_lock *lock, uint32_t holds)
+{
+	if (holds) {
+		sv_lock(lock);
+		lock->depth += holds - 1;
+	}
+}
+
+/* In a forked child, which lacks the threads that were waiting. */
+static inline void sv_lock_forget_waiters(struct sv_lock *lock)
+{
+	atomic_store_explicit(&lock->waiters, 0, memory_order_relaxed);
+	atomic_store_explicit(&lock->sleepers, 0, memory_order_relaxed);
 }
 
 /* Background work stands aside when this is true, since the lock has no queue. */

@@ -1,4 +1,4 @@
-/* Descriptors that the progress thread watches. Handlers run under the process's lock. */
+/* Descriptors that the progress thread watches. Each shard has a poller, whose handlers run under its lock. */
 #pragma once
 
 #include "base/compiler.h"

@@ -93,6 +93,7 @@ enum sv_pkt_flag {
 	SV_PKT_SOLICITED = 1 << 1,
 	SV_PKT_FROM_WIRE = 1 << 2, /* it came over UDP, perhaps by way of another process */
 	SV_PKT_BY_REF = 1 << 3,    /* the payload stays in the sender's memory: see `by_ref` */
+	SV_PKT_OFFERED = 1 << 7,   /* the link has offered it before, and was told to keep it */
 };
 
 /* A payload that the receiver copies out of the sender's registered memory. Only on one host. */
@@ -172,6 +173,13 @@ static inline int32_t sv_psn_diff(uint32_t a, uint32_t b)
 static inline unsigned sv_pkt_slot(const struct sv_pkt *pkt)
 {
 	return sv_slot_of(sv_traits[pkt->opcode] & SV_HAS_XRCETH ? pkt->srq : pkt->dest_qp);
+}
+
+/* The shard there. The first serves XRC targets and multicast. */
+static inline unsigned sv_pkt_shard(const struct sv_pkt *pkt)
+{
+	return (sv_traits[pkt->opcode] & SV_HAS_XRCETH) || pkt->dest_qp == SV_MULTICAST_QP ? 0
+											   : sv_shard_of(pkt->dest_qp);
 }
 
 static inline bool sv_pkt_is_plain_ack(const struct sv_pkt *pkt)

@@ -1,22 +1,27 @@
 /* The table that librdmacm calls through. */
-#include "cma/cma.h"
+#include "process/private.h"
 
 #include "core/cq.h"
 #include "core/pd.h"
 #include "diag/call_faults.h"
 #include "diag/log.h"
 #include "diag/tombstones.h"
+#include "process/runtime.h"
 
 #include <stdio.h>
 
 static int enter(const char *call)
 {
-	sv_enter();
+	sv_runtime_enter();
 	sv_thread_why()->text[0] = '\0';
 
-	int error = sv_cma_start();
+	/* Like librdmacm's contexts, this hold lasts as long as the process. */
+	int error = sv_rt.cma.running ? 0 : sv_runtime_hold();
 
-	return error ? error : sv_call_fault(call);
+	if (error)
+		return error;
+	sv_cma_start(&sv_rt.cma);
+	return sv_call_fault(call);
 }
 
 static int check_use(const char *call, const struct rdma_cm_id *public)
@@ -24,7 +29,7 @@ static int check_use(const char *call, const struct rdma_cm_id *public)
 	const struct sv_cma_id *id = sv_cma_id_of((struct rdma_cm_id *)public);
 	char name[32];
 
-	if (!sv_rt.settings.strict || !public || (!id->object.tombstone && id->phase != SV_CMA_ID_INHERITED))
+	if (!sv_rt.node.settings.strict || !public || (!id->object.tombstone && id->phase != SV_CMA_ID_INHERITED))
 		return 0;
 	snprintf(name, sizeof(name), "id %p", (const void *)public);
 	return sv_tombstones_report_use(call, name, id->object.tombstone);
@@ -33,7 +38,7 @@ static int check_use(const char *call, const struct rdma_cm_id *public)
 static void explain(const char *call, int error)
 {
 	if (error && sv_thread_why()->text[0])
-		sv_explain(&sv_rt.adapter, "%s failed with %s", call, strerrorname_np(error));
+		sv_explain(&sv_rt.node.adapter, "%s failed with %s", call, strerrorname_np(error));
 }
 
 static void trace_event(const struct rdma_cm_event *event, const char *name)
@@ -47,13 +52,30 @@ static void leave(const char *call, int error)
 	/* A program that polls its channel would fill the trace. */
 	if (call && sv_log_tracing() && error != EAGAIN)
 		sv_log_trace("%s: %s", call, error ? strerrorname_np(error) : "ok");
-	sv_cma_arm_timer();
-	sv_leave();
+	sv_cma_arm_timer(&sv_rt.cma);
+	sv_runtime_leave();
+}
+
+static void unlocked(void (*call)(void *), void *argument)
+{
+	sv_cma_arm_timer(&sv_rt.cma);
+	sv_call_unlocked(&sv_rt.node.adapter, call, argument);
+}
+
+static int create_channel(struct rdma_event_channel **made)
+{
+	return sv_cma_channel_create(&sv_rt.cma, made);
+}
+
+static int create_id(struct rdma_event_channel *channel, enum rdma_port_space space, enum ibv_qp_type qp_type,
+		     struct rdma_cm_id **made)
+{
+	return sv_cma_id_create(&sv_rt.cma, channel, space, qp_type, made);
 }
 
 static uint32_t epoch(void)
 {
-	return sv_cma.epoch;
+	return sv_rt.cma.epoch;
 }
 
 static bool pd_in_use(struct ibv_pd *pd)
@@ -85,9 +107,10 @@ static const struct sv_cma_group *group_of_event(struct rdma_cm_event *event)
 
 static const struct sv_private table = {
 	.enter = enter,
-	.enter_to_release = sv_enter,
+	.enter_to_release = sv_runtime_enter,
 	.check_use = check_use,
 	.leave = leave,
+	.unlocked = unlocked,
 	.explain = explain,
 	.trace_event = trace_event,
 	.why = sv_thread_why,
@@ -95,14 +118,14 @@ static const struct sv_private table = {
 	.pd_in_use = pd_in_use,
 	.cq_in_use = cq_in_use,
 	.xrcd_in_use = xrcd_in_use,
-	.create_channel = sv_cma_channel_create,
+	.create_channel = create_channel,
 	.destroy_channel = sv_cma_channel_destroy,
 	.get_event = sv_cma_event_get,
 	.ack_event = sv_cma_event_ack,
 	.expects_event = expects_event,
 	.await_acks = sv_cma_await_acks,
 	.migrate = sv_cma_migrate,
-	.create_id = sv_cma_id_create,
+	.create_id = create_id,
 	.close_id = sv_cma_id_close,
 	.free_id = sv_cma_id_free,
 	.set_option = sv_cma_set_option,

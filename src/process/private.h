@@ -5,31 +5,11 @@
 #pragma once
 
 #include "base/reason.h"
-
-#include <rdma/rdma_cma.h>
-
-struct sv_cma_device;
-
-/* What both libraries see of an id. The runtime fills in id.route and id.port_num; librdmacm fills in the rest. */
-struct sv_cma_endpoint {
-	struct rdma_cm_id id;
-	bool synchronous; /* id.channel is its own */
-	struct sv_cma_device *device;
-	uint32_t device_epoch;
-	struct ibv_qp_init_attr *qp_template; /* for the QPs of a listener's requests */
-	struct ibv_ece local_ece, remote_ece;
-};
-
-/* The group that a multicast event or call is about. */
-struct sv_cma_group {
-	union ibv_gid gid;
-	uint16_t lid;
-	bool send_only;
-};
+#include "cma/endpoint.h"
 
 /*
- * Every function but `enter` is called between `enter` and `leave`, which hold the process's one lock. Those that
- * return an int give 0 or an errno, with the facts in `why`. Those marked as waiting let go of the lock meanwhile.
+ * Every function but `enter` is called between `enter` and `leave`, which frame a control call. Those that
+ * return an int give 0 or an errno, with the facts in `why`. Those marked as waiting let go of the locks meanwhile.
  */
 struct sv_private {
 	/* Starts the CM if need be, and counts the call for --fault. The lock is held even if this fails. */
@@ -40,6 +20,8 @@ struct sv_private {
 	int (*check_use)(const char *call, const struct rdma_cm_id *id);
 	/* Both explain `error`, unless it is 0 or `why` has no text. A `call` of NULL is not traced. */
 	void (*leave)(const char *call, int error);
+	/* Runs verbs that take a CQ's lock, which comes before ours, with no lock held. */
+	void (*unlocked)(void (*call)(void *), void *argument);
 	void (*explain)(const char *call, int error);
 	void (*trace_event)(const struct rdma_cm_event *event, const char *name);
 	struct sv_why *(*why)(void);
@@ -95,8 +77,3 @@ struct sv_private {
 
 /* NULL for a different build. */
 SV_EXPORT const struct sv_private *sv_private_table(const char *build, size_t size);
-
-static inline struct sv_cma_endpoint *sv_cma_endpoint_of(struct rdma_cm_id *id)
-{
-	return sv_container_of(id, struct sv_cma_endpoint, id);
-}

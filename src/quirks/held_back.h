@@ -4,8 +4,10 @@
  */
 #pragma once
 
+#include "device/node.h"
+
 /* Takes over the refusal in sv_thread_why(). */
-void sv_held_back_add(const char *verb);
-void sv_held_back_drop(void);
+void sv_held_back_add(struct sv_adapter *adapter, const char *verb);
+void sv_held_back_drop(struct sv_adapter *adapter);
 /* Explains what is held. */
-void sv_held_back_explain(void);
+void sv_held_back_explain(struct sv_adapter *adapter);

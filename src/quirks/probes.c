@@ -4,13 +4,11 @@
 #include <link.h>
 #include <string.h>
 
-#include "process/runtime.h"
-
 /* One QP at the limit and one past it is a test of the limit, not yet a search for it. */
 #define STEPS_OF_A_SEARCH 2
 
 /* No attribute gives the inline limit, so libfabric and others create the same QP with ever more until one fails. */
-bool sv_probes_inline_limit(const struct ibv_qp_init_attr_ex *attr)
+bool sv_probes_inline_limit(const struct sv_node *node, const struct ibv_qp_init_attr_ex *attr)
 {
 	static struct {
 		const struct ibv_cq *cq;
@@ -18,7 +16,7 @@ bool sv_probes_inline_limit(const struct ibv_qp_init_attr_ex *attr)
 		unsigned accepted;
 	} search;
 	const struct ibv_qp_cap *cap = &attr->cap;
-	bool too_much = cap->max_inline_data > sv_rt.adapter.limits.max_inline_data;
+	bool too_much = cap->max_inline_data > node->adapter.limits.max_inline_data;
 
 	if (attr->send_cq != search.cq || cap->max_send_wr != search.depth ||
 	    cap->max_inline_data == search.inline_data)
@@ -27,7 +25,7 @@ bool sv_probes_inline_limit(const struct ibv_qp_init_attr_ex *attr)
 	search.depth = cap->max_send_wr;
 	search.inline_data = cap->max_inline_data;
 	search.accepted += !too_much;
-	return too_much && search.accepted >= STEPS_OF_A_SEARCH;
+	return !node->settings.strict && too_much && search.accepted >= STEPS_OF_A_SEARCH;
 }
 
 static int is_libfabric(struct dl_phdr_info *object, sv_unused size_t size, sv_unused void *unused)
@@ -36,7 +34,7 @@ static int is_libfabric(struct dl_phdr_info *object, sv_unused size_t size, sv_u
 }
 
 /* libfabric's rxm posts two receives for each unexpected rendezvous message, and drops the one that does not fit. */
-bool sv_overfills_knowingly(void)
+bool sv_overfills_knowingly(const struct sv_node *node)
 {
-	return !sv_rt.settings.strict && dl_iterate_phdr(is_libfabric, NULL);
+	return !node->settings.strict && dl_iterate_phdr(is_libfabric, NULL);
 }

@@ -143,6 +143,11 @@ static int complete_qp_attr(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *a
 	return error;
 }
 
+static void destroy_qp(void *qp)
+{
+	ibv_destroy_qp(qp);
+}
+
 static int create_ready_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
 	struct ibv_qp *qp = ibv_create_qp_ex(id->verbs, attr);
@@ -153,7 +158,10 @@ static int create_ready_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *at
 	int error = move_qp_up_to(id, qp, id->qp_type == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT);
 
 	if (error) {
-		ibv_destroy_qp(qp);
+		struct sv_why why = *sv_rdmacm->why();
+
+		sv_rdmacm->unlocked(destroy_qp, qp);
+		*sv_rdmacm->why() = why;
 		return error;
 	}
 	id->qp = qp;

@@ -1,6 +1,6 @@
 /*
- * What the files of librdmacm share. An exported call runs between sv_rdmacm_begin() and sv_rdmacm_end(), under the
- * process's lock. Inside, a function returns 0 or an errno, and leaves the facts in sv_rdmacm->why().
+ * What the files of librdmacm share. An exported call runs between sv_rdmacm_begin() and sv_rdmacm_end(), as a control
+ * call. Inside, a function returns 0 or an errno, and leaves the facts in sv_rdmacm->why().
  */
 #pragma once
 

@@ -61,8 +61,8 @@ static void describe_bus(struct sv_sysfs *sysfs, const struct sv_device *device)
 	sv_sysfs_file(sysfs, "local_cpus", "%s", mask);
 	sv_sysfs_file(sysfs, "local_cpulist", "0-%u", cpus - 1);
 	sv_sysfs_file(sysfs, "numa_node", "-1");
-	sv_sysfs_file(sysfs, "vendor", "0x%04x", sv_rt.adapter.limits.vendor_id);
-	sv_sysfs_file(sysfs, "device", "0x%04x", sv_rt.adapter.limits.vendor_part_id);
+	sv_sysfs_file(sysfs, "vendor", "0x%04x", sysfs->node->adapter.limits.vendor_id);
+	sv_sysfs_file(sysfs, "device", "0x%04x", sysfs->node->adapter.limits.vendor_part_id);
 }
 
 /* Programs expect one interface to a port, so they get the one with the most widely reachable address. */
@@ -71,7 +71,8 @@ static void describe_interface(struct sv_sysfs *sysfs, const struct sv_device *d
 	struct sv_netif_addr best;
 
 	sv_sysfs_enter(sysfs, SV_VIEW_SYS "/%s/device/net", device->ibv.name);
-	if (!sv_sysfs_wants_folder(sysfs) || sv_netif_list(sv_settings_interfaces(&sv_rt.settings), &best, 1) != 1)
+	if (!sv_sysfs_wants_folder(sysfs) ||
+	    sv_netif_list(sv_settings_interfaces(&sysfs->node->settings), &best, 1) != 1)
 		return;
 	sv_sysfs_enter(sysfs, SV_VIEW_SYS "/%s/device/net/%s", device->ibv.name, best.name);
 	sv_sysfs_file(sysfs, "dev_id", "0x0");
@@ -121,23 +122,12 @@ static void describe_gids(struct sv_sysfs *sysfs, const struct sv_device *device
 
 static void sum_counters(const struct sv_sysfs *sysfs, unsigned device, uint64_t sum[SV_COUNTERS_USED])
 {
-	char path[PATH_MAX];
+	int directory = open(sysfs->fabric, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-	snprintf(path, sizeof(path), "%s/" SV_COUNTERS_FILE, sysfs->fabric);
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-	if (fd < 0)
+	if (directory < 0)
 		return;
-	for (unsigned slot = 1; slot < SV_SLOTS; slot++) {
-		struct sv_counters counters;
-		off_t offset = slot * sizeof(struct sv_slot_counters) + device * sizeof(counters);
-
-		if (pread(fd, &counters, sizeof(counters), offset) != sizeof(counters))
-			break;
-		for (unsigned i = 0; i < SV_COUNTERS_USED; i++)
-			sum[i] += sv_counter_read(&counters, i);
-	}
-	close(fd);
+	sv_counters_add(directory, 0, device, sum);
+	close(directory);
 }
 
 static void describe_counters(struct sv_sysfs *sysfs, const struct sv_device *device)
@@ -184,9 +174,9 @@ static void describe_counters(struct sv_sysfs *sysfs, const struct sv_device *de
 
 void sv_sysfs_describe(struct sv_sysfs *sysfs)
 {
-	sv_ports_refresh();
-	for (unsigned i = 0; i < sv_rt.settings.devices; i++) {
-		const struct sv_device *device = &sv_rt.devices[i];
+
+	for (unsigned i = 0; i < sysfs->node->settings.devices; i++) {
+		const struct sv_device *device = &sysfs->devices[i];
 
 		describe_node(sysfs, device);
 		describe_bus(sysfs, device);

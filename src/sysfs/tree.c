@@ -112,8 +112,8 @@ void sv_sysfs_remove(struct sv_sysfs *sysfs, const char *name)
 		unlink(path);
 }
 
-/* Drops ".", ".." and repeated slashes. The view has no links to folders, so this is what the kernel would do. */
-static void simplify(const char *path, char *out)
+/* The view has no links to folders, so this is what the kernel would do. */
+void sv_sysfs_simplify(const char *path, char *out)
 {
 	char *end = out;
 
@@ -144,20 +144,21 @@ static uint64_t mix(uint64_t hash, const char *text)
 /* Processes that share a fabric may see different devices and interfaces, and each kind gets its own tree. */
 static bool name_root(struct sv_sysfs *sysfs)
 {
-	const struct sv_settings *settings = &sv_rt.settings;
+	const struct sv_settings *settings = &sysfs->node->settings;
 	uint64_t hash = mix(mix(mix(settings->devices, SOFTVERBS_VERSION), settings->roce), settings->profile);
 
 	return snprintf(sysfs->root, PATH_MAX, "%s/view-%llx-%llu", sysfs->fabric, (unsigned long long)hash,
 			sv_network_namespace()) < PATH_MAX;
 }
 
-static bool refresh(const char *wanted, char *buffer, size_t size)
+bool sv_sysfs_refresh(const struct sv_node *node, const struct sv_device *devices, const char *wanted, char *buffer,
+		      size_t size)
 {
-	struct sv_sysfs sysfs = { .fabric = buffer, .wanted = "" };
+	struct sv_sysfs sysfs = { .node = node, .devices = devices, .fabric = buffer, .wanted = "" };
 	char complete[PATH_MAX], unused[1];
 
-	if (sv_runtime_configure() || sv_fabric_dir(&sv_rt.settings, buffer, size, unused, sizeof(unused)) ||
-	    !name_root(&sysfs) || !locate(&sysfs, COMPLETE, complete))
+	if (sv_fabric_dir(&node->settings, buffer, size, unused, sizeof(unused)) || !name_root(&sysfs) ||
+	    !locate(&sysfs, COMPLETE, complete))
 		return false;
 	bool is_new = access(complete, F_OK) != 0;
 
@@ -167,27 +168,4 @@ static bool refresh(const char *wanted, char *buffer, size_t size)
 	if (is_new && !sysfs.failed)
 		replace(&sysfs, complete, "\n");
 	return (size_t)snprintf(buffer, size, "%s%s", sysfs.root, wanted) < size;
-}
-
-const char *sv_view_redirect(const char *path, char *buffer, size_t size)
-{
-	static bool refreshing; /* a setting may itself name a covered path */
-	char wanted[PATH_MAX];
-	int saved_errno = errno;
-	bool done = false;
-
-	if (strlen(path) >= sv_min(size, sizeof(wanted)))
-		return path;
-	simplify(path, wanted);
-	if (!sv_view_covers(wanted))
-		return memcpy(buffer, wanted, strlen(wanted) + 1);
-	sv_enter();
-	if (!refreshing) {
-		refreshing = true;
-		done = refresh(wanted, buffer, size);
-		refreshing = false;
-	}
-	sv_leave();
-	errno = saved_errno;
-	return done ? buffer : path;
 }

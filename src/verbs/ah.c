@@ -25,7 +25,7 @@ SV_EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 static int reverse(struct ibv_context *context, uint8_t port, const struct ibv_wc *wc, const struct ibv_grh *grh,
 		   struct ibv_ah_attr *attr)
 {
-	int error = sv_check_port(&sv_rt.adapter, "port_num", port);
+	int error = sv_check_port(&sv_rt.node.adapter, "port_num", port);
 
 	return error ? error : sv_grh_reverse(sv_context_of(context)->device, wc, grh, attr);
 }
@@ -62,13 +62,13 @@ SV_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint
 {
 	int error = sv_call_begin(__func__, qp);
 
-	return sv_call_end(__func__, error ? error : sv_group_attach(sv_qp_of(qp), gid->raw, lid));
+	return sv_call_end(__func__, error ? error : sv_group_attach(&sv_rt.mcast, sv_qp_of(qp), gid->raw, lid));
 }
 
 SV_EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, sv_unused uint16_t lid)
 {
 	int error = sv_call_begin(__func__, qp);
 
-	sv_progress_catch_up();
-	return sv_call_end(__func__, error ? error : sv_group_detach(sv_qp_of(qp), gid->raw));
+	sv_progress_catch_up_all(&sv_rt.datapath);
+	return sv_call_end(__func__, error ? error : sv_group_detach(&sv_rt.mcast, sv_qp_of(qp), gid->raw));
 }

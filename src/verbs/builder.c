@@ -1,5 +1,5 @@
 /*
- * ibv_wr_*. The calls only gather a chain of ordinary requests, without the process's lock; ibv_wr_complete() posts it
+ * ibv_wr_*. The calls only gather a chain of ordinary requests, without the shard's lock; ibv_wr_complete() posts it
  * as ibv_post_send() would, whole or not at all.
  */
 #include "base/names.h"
@@ -95,10 +95,11 @@ static int wr_complete(struct ibv_qp_ex *qp)
 	int error = builder->error;
 
 	if (sv_unlikely(error) && builder->why) {
-		sv_enter();
+		struct sv_io *leader = sv_io_lock(sv_io_of(sv_qp_of(qp)->shard));
+
 		*sv_thread_why() = *builder->why;
 		sv_post_refused(verb, "QP", qp->qp_base.qp_num, error);
-		sv_leave();
+		sv_unlock(&leader->lock);
 	} else if (!error && builder->count) {
 		error = builder->post(verb, sv_qp_of(qp), &draft_at(builder, 0)->wr, &bad, true);
 	}

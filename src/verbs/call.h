@@ -14,6 +14,10 @@ int sv_call_begin_on(const char *verb, struct sv_subject subject);
 /* Explains a refusal, leaves the lock, and returns `error`, which is also stored in errno unless it is 0. */
 int sv_call_end(const char *verb, int error);
 
+/* The same two without the locks, for a verb that takes only its own shard's. */
+int sv_call_check(const char *verb, struct sv_subject subject);
+int sv_call_report(const char *verb, int error);
+
 /* For a verb that returns an object. */
 #define sv_call_end_with(verb, error, made) sv_call_end_made(verb, error, SV_SUBJECT(made))
 void *sv_call_end_made(const char *verb, int error, struct sv_subject made);
@@ -21,5 +25,5 @@ void *sv_call_end_made(const char *verb, int error, struct sv_subject made);
 /* Adds to the call's line in the trace. */
 void sv_call_note(const char *format, ...) sv_printf(1, 2);
 
-/* For a post, which holds the plain lock: explains the refusal in sv_thread_why(), and stores `error` in errno. */
+/* For a post, which holds its shard's lock: explains the refusal in sv_thread_why(), and stores `error` in errno. */
 sv_cold int sv_post_refused(const char *verb, const char *object, uint32_t number, int error);

@@ -10,9 +10,14 @@
 
 static inline bool sv_is_checked(void)
 {
-	return sv_rt.settings.strict || sv_rt.faults.call_count || sv_rt.faults.request_count ||
-	       sv_rt.faults.outage_count;
+	return sv_rt.node.settings.strict || sv_rt.inject.faults.call_count || sv_rt.inject.faults.request_count ||
+	       sv_rt.inject.faults.outage_count;
 }
+
+/* Take and leave the lock, which all shards share here. A report may reach a cancellation point, so that is held off.
+ */
+void sv_checked_lock(void);
+void sv_checked_unlock(void);
 
 /* These wrap what is installed already. */
 void sv_checked_post_ops(struct verbs_context *verbs);

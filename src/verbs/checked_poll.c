@@ -26,7 +26,7 @@ static int check(const char *verb, struct sv_cq *cq, bool needs_batch)
 {
 	int error = sv_strict_check_use(verb, SV_SUBJECT(cq));
 
-	if (error || !sv_rt.settings.strict || is_in_my_batch(cq) == needs_batch)
+	if (error || !sv_rt.node.settings.strict || is_in_my_batch(cq) == needs_batch)
 		return error;
 	sv_finding_report(SV_FINDING_BATCH, verb, NULL, "%s: %s %s", sv_subject_name(SV_SUBJECT(cq)).text, verb,
 			  needs_batch ? "outside a batch\nonly an ibv_start_poll that returns 0 opens one"
@@ -43,12 +43,12 @@ static int begin(const char *verb, struct sv_cq *cq, bool needs_batch)
 
 static void note_polled(const struct ibv_wc *wc, int count)
 {
-	if (!sv_rt.settings.strict || count <= 0)
+	if (!sv_rt.node.settings.strict || count <= 0)
 		return;
-	sv_enter();
+	sv_checked_lock();
 	for (int i = 0; i < count; i++)
-		sv_posted_wrs_polled(&sv_rt.adapter, &wc[i]);
-	sv_leave();
+		sv_posted_wrs_polled(&sv_rt.node.adapter, &wc[i]);
+	sv_checked_unlock();
 }
 
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc)
@@ -155,7 +155,7 @@ void sv_checked_poll_install(struct sv_cq *cq)
 	ex->start_poll = start_poll;
 	ex->next_poll = next_poll;
 	ex->end_poll = end_poll;
-	if (!sv_rt.settings.strict)
+	if (!sv_rt.node.settings.strict)
 		return;
 #define INSTALL_READER(type, member, flag) ex->member = member;
 	READERS(INSTALL_READER)

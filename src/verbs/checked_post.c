@@ -1,4 +1,5 @@
 /* Posting under --strict or --fault. */
+#include "datapath/progress.h"
 #include "diag/call_faults.h"
 #include "diag/posted_wrs.h"
 #include "engine/engine.h"
@@ -14,10 +15,33 @@ static struct {
 	int (*post_srq_ops)(struct ibv_srq *, struct ibv_ops_wr *, struct ibv_ops_wr **);
 } plain;
 
-/* Takes the lock, so that no other thread polls a request before --strict has recorded it. */
+static int cancel_state; /* of the thread that holds the lock */
+
+void sv_checked_lock(void)
+{
+	int state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+	if (!sv_io_lock(sv_rt.datapath.io)->lock.depth)
+		cancel_state = state;
+}
+
+void sv_checked_unlock(void)
+{
+	struct sv_io *io = sv_rt.datapath.io;
+	int state = io->lock.depth ? PTHREAD_CANCEL_DISABLE : cancel_state;
+
+	if (!io->lock.depth)
+		sv_progress_flush(io, true);
+	sv_unlock_fairly(&io->lock);
+	pthread_setcancelstate(state, NULL);
+}
+
+/* Takes the lock, so that no other thread polls a request before --strict has recorded it.
+ */
 static int begin(const char *verb, struct sv_subject queue)
 {
-	sv_enter();
+	sv_checked_lock();
 	int error = sv_strict_check_use(verb, queue);
 
 	return error ? error : sv_call_fault(verb);
@@ -25,7 +49,7 @@ static int begin(const char *verb, struct sv_subject queue)
 
 static int end(int error)
 {
-	sv_leave();
+	sv_checked_unlock();
 	if (error)
 		errno = error;
 	return error;
@@ -60,8 +84,8 @@ int sv_checked_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr
 	if (error)
 		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
 	for (uint32_t count = first; count != qp->sq.posted; count++)
-		sv_outages_count_request(qp, sv_sq_at(&qp->sq, count));
-	if (sv_rt.settings.strict)
+		sv_outages_count_request(&sv_rt.inject, qp, sv_sq_at(&qp->sq, count));
+	if (sv_rt.node.settings.strict)
 		sv_posted_wrs_add_sends(qp, first, verb);
 	sv_engine_transmit(qp);
 	return end(error);
@@ -82,7 +106,7 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 		return end(error);
 	}
 	error = plain.post_recv(qp, wr, bad);
-	if (sv_rt.settings.strict)
+	if (sv_rt.node.settings.strict)
 		sv_posted_wrs_add_receives(sv_qp_of(qp), first);
 	return end(error);
 }
@@ -97,7 +121,7 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 		return end(error);
 	}
 	error = plain.post_srq_recv(srq, wr, bad);
-	if (sv_rt.settings.strict)
+	if (sv_rt.node.settings.strict)
 		sv_posted_wrs_add_shared_receives(sv_srq_of(srq), first);
 	return end(error);
 }

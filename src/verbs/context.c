@@ -1,5 +1,6 @@
 /* Listing, opening and closing devices. */
 #include "datapath/progress.h"
+#include "datapath/wait.h"
 #include "device/events.h"
 #include "device/port.h"
 #include "diag/call_faults.h"
@@ -24,18 +25,18 @@ SV_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 	struct ibv_device **list = NULL;
 	int error;
 
-	sv_enter();
+	sv_runtime_enter();
 	error = sv_runtime_configure(); /* which arms the faults */
 	if (!error) {
 		sv_thread_why()->text[0] = 0;
 		error = sv_call_fault(__func__);
 	}
-	if (!error && !(list = calloc(sv_rt.settings.devices + 1, sizeof(struct ibv_device *))))
+	if (!error && !(list = calloc(sv_rt.node.settings.devices + 1, sizeof(struct ibv_device *))))
 		error = sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate the list");
-	for (unsigned i = 0; list && i < sv_rt.settings.devices; i++)
-		list[i] = &sv_rt.devices[i].ibv;
+	for (unsigned i = 0; list && i < sv_rt.node.settings.devices; i++)
+		list[i] = &sv_rt.node.devices[i].ibv;
 	if (num_devices)
-		*num_devices = list ? (int)sv_rt.settings.devices : 0;
+		*num_devices = list ? (int)sv_rt.node.settings.devices : 0;
 	return sv_call_end_with(__func__, error, list);
 }
 
@@ -71,7 +72,7 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 	verbs = &context->core.verbs;
 	/* Programs duplicate and inspect cmd_fd, so it is a real descriptor, though it takes no commands. */
 	verbs->context.cmd_fd = open("/", O_PATH | O_CLOEXEC);
-	error = verbs->context.cmd_fd < 0 ? errno : sv_signal_fd_open(&context->signal);
+	error = verbs->context.cmd_fd < 0 ? errno : sv_signal_fd_open(&context->signal, &sv_rt.node.adapter);
 	if (error) {
 		if (verbs->context.cmd_fd >= 0)
 			close(verbs->context.cmd_fd);
@@ -99,7 +100,7 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 		sv_checked_poll_ops(verbs);
 		sv_checked_post_ops(verbs);
 	}
-	LIST_INSERT_HEAD(&sv_rt.contexts, context, link);
+	LIST_INSERT_HEAD(&sv_rt.node.contexts, context, link);
 	*made = context;
 	return 0;
 }
@@ -110,11 +111,11 @@ SV_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	int error = sv_call_begin_on(__func__, (struct sv_subject){ 0 });
 	bool held = false;
 
-	if (!error && (uintptr_t)device - (uintptr_t)sv_rt.devices >= sizeof(sv_rt.devices))
+	if (!error && (uintptr_t)device - (uintptr_t)sv_rt.node.devices >= sizeof(sv_rt.node.devices))
 		error = sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the device is not from ibv_get_device_list");
 	if (!error && !(error = sv_runtime_hold())) {
 		held = true;
-		sv_ports_refresh();
+		sv_ports_refresh(&sv_rt.node);
 		error = create_context((struct sv_device *)device, &context);
 	}
 	if (!sv_call_end(__func__, error) && context)
@@ -159,7 +160,7 @@ SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 	if (error)
 		return sv_call_end(__func__, error), -1;
-	sv_progress_catch_up();
+	sv_progress_catch_up_all(&sv_rt.datapath);
 	for (enum sv_kind kind = 0; kind < SV_KINDS; kind++) {
 		for (struct sv_object *object = LIST_FIRST(&context->core.objects[kind]), *next; object;
 		     object = next) {
@@ -171,8 +172,8 @@ SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
 	LIST_REMOVE(context, link);
 	sv_signal_fd_close(&context->signal);
 	close(ibv->cmd_fd);
-	sv_object_free(&sv_rt.adapter, &context->object, context);
-	sv_held_back_explain();
+	sv_object_free(&sv_rt.node.adapter, &context->object, context);
+	sv_held_back_explain(&sv_rt.node.adapter);
 	sv_call_end(__func__, 0);
 	sv_runtime_release();
 	return 0;
@@ -180,10 +181,11 @@ SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 SV_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
+	struct sv_open_context *open = sv_open_context_of(context);
 	int error = sv_call_begin(__func__, context);
 
-	if (!error)
-		error = sv_async_event_take(sv_open_context_of(context), event);
+	if (!error && !(error = sv_await_event(&sv_rt.datapath, NULL, &open->signal, sv_async_event_waits, open)))
+		sv_async_event_take(open, event);
 	sv_thread_why()->text[0] = 0;
 	return sv_call_end(__func__, error) ? -1 : 0;
 }

@@ -1,5 +1,6 @@
 /* Completion queues and their channels, apart from polling. */
 #include "datapath/progress.h"
+#include "datapath/wait.h"
 #include "device/events.h"
 #include "diag/call_faults.h"
 #include "verbs/call.h"
@@ -14,8 +15,9 @@ SV_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 	int error = sv_call_begin(__func__, context);
 	struct sv_channel *channel = error ? NULL : calloc(1, sizeof(*channel));
 
-	if (channel && !(error = sv_signal_fd_open(&channel->signal))) {
+	if (channel && !(error = sv_signal_fd_open(&channel->signal, &sv_rt.node.adapter))) {
 		channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->signal.fd };
+		sv_binding_init(&channel->core.binding, &sv_rt.node.adapter);
 		TAILQ_INIT(&channel->cqs);
 	} else if (channel || !error) {
 		error = error ? error : ENOMEM;
@@ -35,8 +37,9 @@ SV_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 					       &(struct sv_object){ .users = (uint32_t)channel->refcnt }, channel,
 					       "the channel with fd", (uint32_t)channel->fd);
 	if (!error) {
+		sv_binding_release(&sv_channel_of(channel)->core.binding);
 		sv_signal_fd_close(&sv_channel_of(channel)->signal);
-		sv_object_free(&sv_rt.adapter, &sv_channel_of(channel)->object, channel);
+		sv_object_free(&sv_rt.node.adapter, &sv_channel_of(channel)->object, channel);
 	}
 	return sv_call_end(__func__, error);
 }
@@ -47,7 +50,7 @@ static struct sv_cq *create(const char *verb, struct ibv_context *context, const
 	struct sv_cq *cq = NULL;
 	int error = sv_call_begin(verb, context);
 
-	if (!error && extended && !sv_rt.adapter.limits.extended_cq)
+	if (!error && extended && !sv_rt.node.adapter.limits.extended_cq)
 		error = sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device has no extended CQs");
 	if (!error)
 		error = sv_strict_check_use(verb, SV_SUBJECT(attr->channel));
@@ -85,7 +88,7 @@ SV_EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 	sv_lock(&cq->lock);
 	error = sv_call_begin(__func__, ibv);
 	if (!error)
-		error = sv_rt.adapter.limits.resize_cq
+		error = sv_rt.node.adapter.limits.resize_cq
 				? sv_cq_resize(cq, cqe)
 				: sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device cannot resize a CQ");
 	sv_unlock(&cq->lock);
@@ -128,29 +131,42 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
 	static const char verb[] = "ibv_req_notify_cq";
 	struct sv_cq *cq = sv_cq_of(ibv);
-	int error = sv_unlikely(sv_rt.settings.strict) ? sv_strict_check_use(verb, SV_SUBJECT(cq)) : 0;
+	int error = sv_unlikely(sv_rt.node.settings.strict) ? sv_strict_check_use(verb, SV_SUBJECT(cq)) : 0;
 
 	if (error || (error = sv_call_fault(verb)))
 		return error;
-	sv_lock(&sv_rt.lock);
+	struct sv_io *leader = sv_binding_lock(&cq->binding);
+
 	if (cq->armed != SV_ARMED_ALL)
 		cq->armed = solicited_only ? SV_ARMED_SOLICITED : SV_ARMED_ALL;
-	sv_progress_note_armed();
-	sv_unlock(&sv_rt.lock);
+	sv_progress_note_armed(leader);
+	sv_unlock(&leader->lock);
 	return 0;
+}
+
+static int take_event(struct sv_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+	const struct sv_binding *binding = &channel->core.binding;
+	int error;
+
+	sv_binding_lock(binding);
+	error = sv_await_event(&sv_rt.datapath, binding, &channel->signal, sv_completion_event_waits, channel);
+	if (!error) {
+		*cq = &sv_completion_event_take(channel)->ibv;
+		*cq_context = (*cq)->cq_context;
+	}
+	sv_unlock(&sv_io_leader(sv_io_of(sv_binding_shard(binding)))->lock);
+	return error;
 }
 
 SV_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	struct sv_cq *taken = NULL;
-	int error = sv_call_begin(__func__, channel);
+	int error = sv_call_check(__func__, SV_SUBJECT(channel));
 
-	if (!error && !(error = sv_completion_event_take(sv_channel_of(channel), &taken))) {
-		*cq = &taken->ibv;
-		*cq_context = taken->ibv.cq_context;
-	}
+	if (!error)
+		error = take_event(sv_channel_of(channel), cq, cq_context);
 	sv_thread_why()->text[0] = 0;
-	return sv_call_end(__func__, error) ? -1 : 0;
+	return sv_call_report(__func__, error) ? -1 : 0;
 }
 
 SV_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned nevents)

@@ -114,11 +114,11 @@ static int query_device_ex(struct ibv_context *context, const struct ibv_query_d
 	int error = sv_call_begin(verb, context);
 
 	if (!error && input)
-		error = sv_check_mask(&sv_rt.adapter, SV_BAD_ARGUMENT, "input->comp_mask", input->comp_mask, 0);
+		error = sv_check_mask(&sv_rt.node.adapter, SV_BAD_ARGUMENT, "input->comp_mask", input->comp_mask, 0);
 	if (!error) {
 		memset(&attr, 0, sizeof(attr));
 		describe(sv_context_of(context)->device, &attr.orig_attr);
-		describe_extensions(&sv_rt.adapter.limits, &attr);
+		describe_extensions(&sv_rt.node.adapter.limits, &attr);
 		memcpy(memset(out, 0, size), &attr, sv_min(size, sizeof(attr)));
 	}
 	return sv_call_end(verb, error);

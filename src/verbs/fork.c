@@ -6,9 +6,9 @@
 SV_EXPORT int ibv_fork_init(void)
 {
 	/* It comes before any other verb, so --fault and --trace have yet to be read. */
-	sv_enter();
+	sv_runtime_enter();
 	sv_runtime_configure();
-	sv_leave();
+	sv_runtime_leave();
 	return sv_call_end(__func__, sv_call_begin_on(__func__, (struct sv_subject){ 0 }));
 }
 

@@ -10,7 +10,7 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-/* Leaves the lock meanwhile, since faulting pages in can take long. */
+/* Leaves the locks meanwhile, since faulting pages in can take long. */
 static int check_mapped(const struct sv_region *region)
 {
 	bool write = region->access & IBV_ACCESS_LOCAL_WRITE;
@@ -20,9 +20,10 @@ static int check_mapped(const struct sv_region *region)
 	sv_recovery_install();
 	if ((region->access & IBV_ACCESS_ON_DEMAND) || region->dm || region->null)
 		return 0;
-	sv_leave();
+	struct sv_holds holds = sv_suspend(&sv_rt.datapath);
+
 	memory = sv_memory_check(region->address, region->length, write, &where);
-	sv_enter();
+	sv_resume(&sv_rt.datapath, &holds);
 	if (memory == SV_MEMORY_USABLE)
 		return 0;
 	return sv_refuse(sv_thread_why(), SV_UNMAPPED,
@@ -35,7 +36,7 @@ static int check_mapped(const struct sv_region *region)
 
 static int check(struct sv_region *region)
 {
-	int error = sv_region_check(&sv_rt.adapter, region);
+	int error = sv_region_check(&sv_rt.node.adapter, region);
 
 	return error ? error : check_mapped(region);
 }
@@ -103,7 +104,7 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t 
 static int plan_change(struct sv_mr *mr, int flags, struct ibv_pd *pd, const struct sv_region *asked,
 		       struct sv_region *region)
 {
-	struct sv_adapter *adapter = &sv_rt.adapter;
+	struct sv_adapter *adapter = &sv_rt.node.adapter;
 	int error;
 
 	if (!adapter->limits.rereg_mr)
@@ -166,15 +167,21 @@ static int prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, bool mu
 				  sge->addr, sge->length };
 	struct iovec piece;
 	uint64_t where;
-	int error = sv_key_resolve(&sv_rt.adapter, &use, false, &piece);
+	int error = sv_key_resolve(&sv_rt.node.adapter, &use, false, &piece);
 
 	if (error)
-		return sv_key_check(sv_key_find(sv_rt.adapter.records, use.key, false), &use, false) == SV_KEY_BOUNDS
+		return sv_key_check(sv_key_find(sv_rt.node.adapter.records, use.key, false), &use, false) ==
+				       SV_KEY_BOUNDS
 			       ? EFAULT
 			       : error;
-	if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT ||
-	    sv_memory_populate(piece.iov_base, piece.iov_len, write) || !must_succeed ||
-	    !sv_memory_check(piece.iov_base, piece.iov_len, write, &where))
+	if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		return 0;
+	struct sv_holds holds = sv_suspend(&sv_rt.datapath);
+	bool done = sv_memory_populate(piece.iov_base, piece.iov_len, write) || !must_succeed ||
+		    !sv_memory_check(piece.iov_base, piece.iov_len, write, &where);
+
+	sv_resume(&sv_rt.datapath, &holds);
+	if (done)
 		return 0;
 	return sv_refuse(sv_thread_why(), SV_UNMAPPED,
 			 "the memory at %#" PRIx64 ", under lkey %#x, cannot be faulted in", where, sge->lkey);
@@ -187,10 +194,10 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 	int error = sv_call_begin(verb, pd);
 
 	if (!error &&
-	    ((unsigned)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || !sv_rt.adapter.limits.on_demand_paging))
+	    ((unsigned)advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || !sv_rt.node.adapter.limits.on_demand_paging))
 		error = sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device does not take this advice");
 	if (!error)
-		error = sv_check_mask(&sv_rt.adapter, SV_BAD_ARGUMENT, "flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
+		error = sv_check_mask(&sv_rt.node.adapter, SV_BAD_ARGUMENT, "flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
 	for (uint32_t i = 0; !error && i < count; i++)
 		error = prefetch(pd, advice, flags & IBV_ADVISE_MR_FLAG_FLUSH, &sges[i]);
 	return sv_call_end(verb, error);

@@ -37,8 +37,8 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 	struct sv_td *td = NULL;
 	int error = sv_call_begin(verb, context);
 
-	if (!error)
-		error = sv_td_create(context, attr, &td);
+	if (!error && !(error = sv_td_create(context, attr, &td)))
+		sv_groups_divide(&sv_rt.datapath);
 	return sv_call_end_with(verb, error, td);
 }
 
@@ -56,7 +56,7 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 	struct sv_xrcd *xrcd = NULL;
 	int error = sv_call_begin(verb, context);
 
-	if (!error)
+	if (!error && !(error = sv_runtime_activate()))
 		error = sv_xrcd_open(context, attr, &xrcd);
 	return sv_call_end_with(verb, error, xrcd);
 }
@@ -71,7 +71,7 @@ static int close_xrcd(struct ibv_xrcd *xrcd)
 
 void sv_pd_ops(struct verbs_context *verbs)
 {
-	if (sv_rt.adapter.limits.parent_domains) {
+	if (sv_rt.node.adapter.limits.parent_domains) {
 		verbs->alloc_parent_domain = alloc_parent_domain;
 		verbs->alloc_td = alloc_td;
 		verbs->dealloc_td = dealloc_td;

@@ -52,7 +52,7 @@ static sv_always_inline int take_locked(struct sv_cq *cq, int most, struct ibv_w
 /* An empty CQ is the program's turn to receive. */
 static sv_noinline int poll_empty(struct sv_cq *cq, int most, struct ibv_wc *wc)
 {
-	sv_progress_poll();
+	sv_progress_poll(sv_io_of(sv_binding_shard(&cq->binding)));
 	return has_any(cq) ? take_locked(cq, most, wc) : 0;
 }
 
@@ -91,7 +91,7 @@ static sv_always_inline int open_locked_batch(struct sv_cq *cq)
 static sv_noinline int start_slowly(struct sv_cq *cq, bool locked)
 {
 	if (!has_any(cq))
-		sv_progress_poll();
+		sv_progress_poll(sv_io_of(sv_binding_shard(&cq->binding)));
 	if (!has_any(cq))
 		return ENOENT;
 	if (!locked)

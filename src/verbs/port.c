@@ -23,8 +23,8 @@ static int begin(const char *verb, struct ibv_context *context, uint32_t port)
 
 	if (error)
 		return error;
-	sv_ports_refresh();
-	return sv_check_port(&sv_rt.adapter, "port_num", port);
+	sv_ports_refresh(&sv_rt.node);
+	return sv_check_port(&sv_rt.node.adapter, "port_num", port);
 }
 
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *out, size_t size)
@@ -113,7 +113,7 @@ SV_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 	size_t count = 0;
 	int error = begin(verb, context, 1);
 
-	if (!error && !(error = sv_check_mask(&sv_rt.adapter, SV_BAD_ARGUMENT, "flags", flags, 0)) &&
+	if (!error && !(error = sv_check_mask(&sv_rt.node.adapter, SV_BAD_ARGUMENT, "flags", flags, 0)) &&
 	    entry_size < sizeof(found))
 		error = EINVAL;
 	for (uint32_t index = 0; !error && index < SV_MAX_GIDS; index++) {

@@ -13,19 +13,20 @@ static sv_noinline int post_any(const char *verb, struct sv_qp *qp, struct ibv_s
 	if (sv_unlikely(error))
 		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
 	sv_fastpath_transmit(qp, peer);
-	sv_progress_flush(false);
+	sv_progress_flush(sv_io_leader(sv_io_of(qp->shard)), false);
 	return error;
 }
 
 static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr,
 				       struct ibv_send_wr **bad, bool whole)
 {
+	struct sv_io *io = sv_io_of(qp->shard), *leader;
 	int error;
 
-	sv_fastpath_expect_reply();
-	sv_lock(&sv_rt.lock);
+	sv_fastpath_expect_reply(io);
+	leader = sv_io_lock(io);
 	error = sv_likely(sv_fastpath_post(qp, wr)) ? 0 : post_any(verb, qp, wr, bad, whole);
-	sv_unlock_fairly(&sv_rt.lock);
+	sv_unlock_fairly(&leader->lock);
 	return error;
 }
 
@@ -43,44 +44,46 @@ static sv_flatten int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struc
 static sv_flatten int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct sv_qp *qp = sv_qp_of(ibv);
-	int error;
+	struct sv_io *io = sv_io_of(qp->shard), *leader = sv_io_lock(io);
+	int error = sv_qp_post_recv(qp, wr, bad);
 
-	sv_lock(&sv_rt.lock);
-	error = sv_qp_post_recv(qp, wr, bad);
 	if (sv_unlikely(error))
 		sv_post_refused("ibv_post_recv", "QP", ibv->qp_num, error);
 	if (sv_unlikely(qp->state == IBV_QPS_ERR))
-		sv_progress_flush(false); /* its flush may have started a moderation timer */
-	sv_unlock(&sv_rt.lock);
-	sv_fastpath_expect_reply(); /* programs replace the receive just before they reply */
+		sv_progress_flush(leader, false); /* its flush may have started a moderation timer */
+	sv_unlock(&leader->lock);
+	sv_fastpath_expect_reply(io); /* programs replace the receive just before they reply */
 	return error;
+}
+
+static struct sv_io *io_of_srq(struct ibv_srq *srq)
+{
+	return sv_io_of(sv_binding_shard(&sv_srq_of(srq)->binding));
 }
 
 static sv_flatten int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-	int error;
+	struct sv_io *io = io_of_srq(srq), *leader = sv_io_lock(io);
+	int error = sv_rq_post(io->shard.adapter, &sv_srq_of(srq)->rq, wr, bad);
 
-	sv_lock(&sv_rt.lock);
-	error = sv_rq_post(&sv_rt.adapter, &sv_srq_of(srq)->rq, wr, bad);
 	if (sv_unlikely(error))
 		sv_post_refused("ibv_post_srq_recv", "SRQ", srq->handle, error);
-	sv_unlock(&sv_rt.lock);
-	sv_fastpath_expect_reply();
+	sv_unlock(&leader->lock);
+	sv_fastpath_expect_reply(io);
 	return error;
 }
 
 static sv_flatten int post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
 {
 	struct sv_srq *srq = sv_srq_of(ibv);
-	int error;
+	struct sv_io *leader = sv_io_lock(io_of_srq(ibv));
+	int error = sv_tags_post(srq, wr, bad);
 
-	sv_lock(&sv_rt.lock);
-	error = sv_tags_post(srq, wr, bad);
 	if (sv_unlikely(error))
 		sv_post_refused("ibv_post_srq_ops", "SRQ", ibv->handle, error);
 	if (srq->cq && sv_unlikely(srq->cq->withheld))
-		sv_progress_flush(false);
-	sv_unlock(&sv_rt.lock);
+		sv_progress_flush(leader, false);
+	sv_unlock(&leader->lock);
 	return error;
 }
 

@@ -1,4 +1,4 @@
-/* Queue pairs, apart from posting. A handle to an XRC target is a QP too, whose verbs the runtime carries out. */
+/* Queue pairs, apart from posting. A handle to an XRC target is a QP too, whose verbs xrc/ carries out. */
 #include "base/names.h"
 #include "datapath/progress.h"
 #include "device/events.h"
@@ -20,10 +20,13 @@ static int create_in_runtime(struct ibv_context *context, struct ibv_qp_init_att
 	if (error)
 		return error;
 	if (attr->qp_type == IBV_QPT_XRC_RECV)
-		return sv_target_create(context, attr, qp);
+		return sv_target_create(&sv_rt.datapath.xrc, context, attr, qp);
 	error = sv_qp_create(context, attr, qp);
-	if (!error && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
-	    (error = sv_builder_install(*qp, attr->send_ops_flags)))
+	if (error)
+		return error;
+	/* It may be the first in its shard. */
+	if ((error = sv_runtime_activate()) || ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
+						(error = sv_builder_install(*qp, attr->send_ops_flags))))
 		sv_qp_destroy(*qp);
 	return error;
 }
@@ -46,16 +49,16 @@ static struct ibv_qp *create(const char *verb, struct ibv_context *context, stru
 {
 	struct sv_qp *qp = NULL;
 	int error = sv_call_begin(verb, context);
-	bool is_probe = !error && sv_probes_inline_limit(attr);
+	bool is_probe = !error && sv_probes_inline_limit(&sv_rt.node, attr);
 
 	if (!error && !(error = check_parts(verb, attr)))
 		error = create_in_runtime(context, attr, &qp);
 	if (is_probe)
 		sv_thread_why()->text[0] = 0;
 	if (!error)
-		sv_held_back_drop();
+		sv_held_back_drop(&sv_rt.node.adapter);
 	else if (sv_thread_why()->text[0] && sv_thread_why()->reason == SV_OVER_LIMIT)
-		sv_held_back_add(verb);
+		sv_held_back_add(&sv_rt.node.adapter, verb);
 	sv_call_note(", as %s with max_send_wr %u and max_recv_wr %u", sv_qp_type_name(attr->qp_type),
 		     attr->cap.max_send_wr, attr->cap.max_recv_wr);
 	return sv_call_end_with(verb, error, qp);
@@ -92,11 +95,11 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 	int error = sv_call_begin(verb, context);
 
 	if (!error)
-		error = sv_target_open(context, attr, &qp);
+		error = sv_target_open(&sv_rt.datapath.xrc, context, attr, &qp);
 	return sv_call_end_with(verb, error, qp);
 }
 
-/* The consumers' locks come before the process's, since a program may post from inside a batch; and in one order. */
+/* The consumers' locks come before the others, since a program may post from inside a batch; and in one order. */
 struct consumers {
 	struct sv_cq *cq[2];
 };
@@ -139,7 +142,7 @@ static int modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask, bo
 	if (error)
 		return error;
 	if ((mask & IBV_QP_STATE) && (resets || attr->qp_state == IBV_QPS_ERR)) {
-		sv_progress_catch_up();
+		sv_progress_catch_up_all(&sv_rt.datapath);
 		sv_posted_wrs_close(&qp->object);
 	}
 	if ((error = qp->target ? sv_target_modify(qp, attr, mask) : sv_qp_modify(qp, attr, mask)))
@@ -203,7 +206,7 @@ void sv_verbs_end_qp(struct sv_qp *qp)
 		sv_target_close(qp);
 		return;
 	}
-	sv_groups_detach_all(qp);
+	sv_groups_detach_all(&sv_rt.mcast, qp);
 	sv_builder_destroy(qp);
 	sv_qp_destroy(qp);
 }

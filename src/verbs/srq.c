@@ -73,7 +73,7 @@ void sv_verbs_end_srq(struct sv_srq *srq)
 {
 	sv_posted_wrs_close(&srq->object);
 	if (srq->xrcd)
-		sv_targets_forget_srq(srq);
+		sv_targets_forget_srq(&sv_rt.datapath.xrc, srq);
 	sv_async_events_withdraw(srq->ibv.context, srq);
 	sv_srq_destroy(srq);
 }

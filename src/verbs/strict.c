@@ -10,11 +10,11 @@
 
 int sv_strict_check_use(const char *verb, struct sv_subject subject)
 {
-	if (!sv_rt.settings.strict || !subject.ibv || subject.kind == SV_SUBJECT_NONE)
+	if (!sv_rt.node.settings.strict || !subject.ibv || subject.kind == SV_SUBJECT_NONE)
 		return 0;
 	const struct sv_object *object = sv_subject_object(subject);
 
-	if (!object->tombstone && (subject.kind >= SV_KINDS || !sv_object_is_inherited(&sv_rt.adapter, object)))
+	if (!object->tombstone && (subject.kind >= SV_KINDS || !sv_object_is_inherited(&sv_rt.node.adapter, object)))
 		return 0;
 	return sv_tombstones_report_use(verb, sv_subject_name(subject).text, object->tombstone);
 }
@@ -43,7 +43,7 @@ static void check_cq_size(const char *verb, struct sv_cq *cq)
 
 void sv_strict_check_made(const char *verb, struct sv_subject subject)
 {
-	if (!sv_rt.settings.strict)
+	if (!sv_rt.node.settings.strict)
 		return;
 	if (subject.kind == SV_KIND_QP) {
 		check_cq_size(verb, sv_qp_of(subject.ibv)->send_cq);
@@ -62,9 +62,9 @@ static unsigned count_own(enum sv_kind kind)
 	struct sv_object *object;
 	unsigned count = 0;
 
-	LIST_FOREACH (context, &sv_rt.contexts, link)
+	LIST_FOREACH (context, &sv_rt.node.contexts, link)
 		LIST_FOREACH (object, &context->core.objects[kind], link)
-			count += !sv_object_is_inherited(&sv_rt.adapter, object);
+			count += !sv_object_is_inherited(&sv_rt.node.adapter, object);
 	return count;
 }
 
@@ -74,7 +74,7 @@ void sv_strict_check_left_over(void)
 	char text[256];
 	int used = 0;
 
-	for (enum sv_kind kind = 0; sv_rt.settings.strict && kind < SV_KINDS; kind++) {
+	for (enum sv_kind kind = 0; sv_rt.node.settings.strict && kind < SV_KINDS; kind++) {
 		unsigned count = count_own(kind);
 
 		if (count)

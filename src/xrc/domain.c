@@ -1,7 +1,7 @@
 /* XRC domains. One that is named by a file exists while any process holds the name made from the file's inode. */
 #include "device/events.h"
 #include "os/system.h"
-#include "process/runtime.h"
+
 #include "xrc/xrc.h"
 
 #include <fcntl.h>
@@ -16,23 +16,23 @@ static uint64_t name_of(uint64_t domain)
 	return sv_name(SV_NAME_XRC_DOMAIN, domain) & ~UINT64_C(1);
 }
 
-static bool is_open_here(uint64_t domain)
+static bool is_open_here(struct sv_node *node, uint64_t domain)
 {
 	struct sv_open_context *context;
 	struct sv_object *object;
 
-	LIST_FOREACH (context, &sv_rt.contexts, link)
+	LIST_FOREACH (context, &node->contexts, link)
 		LIST_FOREACH (object, &context->core.objects[SV_KIND_XRCD], link)
 			if (sv_container_of(object, struct sv_xrcd, object)->domain == domain &&
-			    !sv_object_is_inherited(&sv_rt.adapter, object))
+			    !sv_object_is_inherited(&node->adapter, object))
 				return true;
 	return false;
 }
 
-static int join(uint64_t domain, int oflags, uint64_t inode)
+static int join(struct sv_fabric *fabric, uint64_t domain, int oflags, uint64_t inode)
 {
 	struct sv_why *why = sv_thread_why();
-	struct sv_fabric *fabric = &sv_rt.fabric;
+
 	uint64_t name = name_of(domain);
 	bool exists = ((oflags & O_EXCL) && sv_name_claim(fabric, name + 1)) || sv_name_holder(fabric, name, 1);
 	int error = 0;
@@ -76,7 +76,7 @@ static int open_by_inode(struct sv_xrcd *xrcd, const struct ibv_xrcd_init_attr *
 		return error;
 	}
 	domain = sv_mix(sv_mix(sv_mix(device + 1) ^ status.st_dev) ^ status.st_ino) | SV_DOMAIN_SHARED;
-	error = join(domain, attr->oflags, status.st_ino);
+	error = join(&sv_node_of(sv_adapter_of(xrcd->ibv.context))->fabric, domain, attr->oflags, status.st_ino);
 	if (!error)
 		xrcd->domain = domain;
 	return error;
@@ -85,7 +85,7 @@ static int open_by_inode(struct sv_xrcd *xrcd, const struct ibv_xrcd_init_attr *
 int sv_xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr, struct sv_xrcd **made)
 {
 	const uint32_t needed = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
-	struct sv_adapter *adapter = &sv_rt.adapter;
+	struct sv_adapter *adapter = sv_adapter_of(context);
 	struct sv_xrcd *xrcd;
 	int error;
 
@@ -96,8 +96,7 @@ int sv_xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *a
 	if (attr->comp_mask != needed)
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "comp_mask needs both IBV_XRCD_INIT_ATTR_FD and IBV_XRCD_INIT_ATTR_OFLAGS");
-	if ((error = sv_runtime_activate()) ||
-	    !(xrcd = SV_OBJECT_CREATE(context, SV_KIND_XRCD, struct sv_xrcd, &error)))
+	if (!(xrcd = SV_OBJECT_CREATE(context, SV_KIND_XRCD, struct sv_xrcd, &error)))
 		return error;
 	xrcd->ibv.context = context;
 	xrcd->fd = -1;
@@ -114,6 +113,7 @@ int sv_xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *a
 
 int sv_xrcd_close(struct sv_xrcd *xrcd)
 {
+	struct sv_node *node = sv_node_of(sv_adapter_of(xrcd->ibv.context));
 	uint64_t domain = xrcd->domain;
 	int fd = xrcd->fd;
 	int error = sv_object_check_unused(xrcd->ibv.context, &xrcd->object, xrcd, "XRC domain", (uint16_t)domain);
@@ -121,8 +121,8 @@ int sv_xrcd_close(struct sv_xrcd *xrcd)
 	if (error)
 		return error;
 	sv_object_destroy(xrcd->ibv.context, SV_KIND_XRCD, &xrcd->object, xrcd);
-	if ((domain & SV_DOMAIN_SHARED) && sv_rt.running && !is_open_here(domain))
-		sv_name_release(&sv_rt.fabric, name_of(domain));
+	if ((domain & SV_DOMAIN_SHARED) && node->joined && !is_open_here(node, domain))
+		sv_name_release(&node->fabric, name_of(domain));
 	if (fd >= 0)
 		close(fd);
 	return 0;

@@ -4,7 +4,7 @@
 #include "engine/engine.h"
 #include "link/shm/peer.h"
 #include "os/system.h"
-#include "process/runtime.h"
+
 #include "xrc/xrc.h"
 
 #include <stdio.h>
@@ -34,7 +34,7 @@ struct sv_target_record {
 };
 
 /* The targets that are numbered in one slot. */
-struct target_table {
+struct sv_target_table {
 	struct sv_target_record *records;
 	int fd; /* of this process's own table, or -1 */
 	struct sv_target *targets[SV_NUMBERS_PER_SLOT];
@@ -42,68 +42,79 @@ struct target_table {
 
 #define TABLE_FILE_SIZE (SV_NUMBERS_PER_SLOT * sizeof(struct sv_target_record))
 
-static struct target_table *tables[SV_SLOTS];
-static TAILQ_HEAD(, sv_target) targets = TAILQ_HEAD_INITIALIZER(targets);
+void sv_xrc_init(struct sv_xrc *xrc, struct sv_node *node, struct sv_shm *shm)
+{
+	xrc->node = node;
+	xrc->shm = shm;
+	TAILQ_INIT(&xrc->targets);
+}
 
 static uint64_t name_of(uint32_t qp_num)
 {
 	return sv_name(SV_NAME_XRC_TARGET, qp_num);
 }
 
-unsigned sv_target_holder(uint32_t qp_num)
+unsigned sv_target_holder(struct sv_xrc *xrc, uint32_t qp_num)
 {
-	return sv_name_holder(&sv_rt.fabric, name_of(qp_num), 1);
+	return sv_name_holder(&xrc->node->fabric, name_of(qp_num), 1);
 }
 
-static bool is_numbered_here(uint32_t qp_num)
+static bool is_numbered_here(const struct sv_xrc *xrc, uint32_t qp_num)
 {
-	return sv_slot_of(qp_num) == sv_rt.fabric.slot;
+	return sv_slot_of(qp_num) == xrc->node->fabric.slot;
 }
 
 /* Returns NULL with errno set. */
-static struct target_table *table_of(unsigned slot)
+static struct sv_target_table *table_of(struct sv_xrc *xrc, unsigned slot)
 {
-	struct target_table *table = tables[slot];
+	struct sv_target_table *table = xrc->tables[slot];
 	char name[32];
 
 	if (table || !(table = calloc(1, sizeof(*table))))
 		return table;
 	snprintf(name, sizeof(name), "targets-%u.%u", slot, SV_FABRIC_VERSION);
-	table->records = sv_file_map(sv_rt.fabric.directory, name, TABLE_FILE_SIZE, &table->fd);
+	table->records = sv_file_map(xrc->node->fabric.directory, name, TABLE_FILE_SIZE, &table->fd);
 	if (!table->records) {
 		free(table);
 		return NULL;
 	}
-	if (slot != sv_rt.fabric.slot) {
+	if (slot != xrc->node->fabric.slot) {
 		sv_close(table->fd);
 		table->fd = -1;
 	}
-	tables[slot] = table;
+	xrc->tables[slot] = table;
 	return table;
 }
 
-static struct sv_target *allocate(void)
+static struct sv_target *allocate(struct sv_xrc *xrc)
 {
 	struct sv_target *target = aligned_alloc(_Alignof(struct sv_target), sizeof(*target));
 
-	return target ? memset(target, 0, sizeof(*target)) : NULL;
+	if (target) {
+		memset(target, 0, sizeof(*target));
+		target->xrc = xrc;
+	}
+	return target;
 }
 
-static void enter_target(struct sv_target *target, struct target_table *table, uint32_t qp_num)
+static void enter_target(struct sv_target *target, struct sv_target_table *table, uint32_t qp_num)
 {
 	struct sv_target_record *record = &table->records[sv_index_of(qp_num)];
 	struct sv_qp *responder = &target->responder;
+	struct sv_xrc *xrc = target->xrc;
 
 	target->record = record;
 	target->incarnation = atomic_load_explicit(&record->incarnation, memory_order_acquire);
-	sv_qp_init(responder, &sv_rt.devices[record->device < sv_rt.settings.devices ? record->device : 0],
+	sv_qp_init(responder, xrc->node->adapter.shards[0],
+		   &xrc->node->devices[record->device < xrc->node->settings.devices ? record->device : 0],
 		   IBV_QPT_XRC_RECV,
-		   is_numbered_here(qp_num) ? &sv_rt.adapter.records->qps[sv_index_of(qp_num)] : &target->unpublished);
+		   is_numbered_here(xrc, qp_num) ? &xrc->node->adapter.records->qps[sv_index_of(qp_num)]
+						 : &target->unpublished);
 	responder->ibv.qp_num = qp_num;
 	responder->xrc_domain = record->domain;
 	responder->target = target;
 	table->targets[sv_index_of(qp_num)] = target;
-	TAILQ_INSERT_TAIL(&targets, target, link);
+	TAILQ_INSERT_TAIL(&xrc->targets, target, link);
 }
 
 static void reset(struct sv_qp *responder)
@@ -114,13 +125,14 @@ static void reset(struct sv_qp *responder)
 static void discard(struct sv_target *target)
 {
 	uint32_t qp_num = target->responder.ibv.qp_num;
+	struct sv_xrc *xrc = target->xrc;
 
 	reset(&target->responder);
 	sv_record_withdraw(&target->responder.record->version);
-	if (is_numbered_here(qp_num))
-		sv_table_remove(&sv_rt.adapter.qps, sv_index_of(qp_num));
-	tables[sv_slot_of(qp_num)]->targets[sv_index_of(qp_num)] = NULL;
-	TAILQ_REMOVE(&targets, target, link);
+	if (is_numbered_here(xrc, qp_num))
+		sv_qp_number_release(&xrc->node->adapter, qp_num);
+	xrc->tables[sv_slot_of(qp_num)]->targets[sv_index_of(qp_num)] = NULL;
+	TAILQ_REMOVE(&xrc->targets, target, link);
 	free(target);
 }
 
@@ -137,12 +149,12 @@ static bool has_ended(struct sv_target *target, sv_time patience)
 	if (now - target->checked_at < patience)
 		return false;
 	target->checked_at = now;
-	return !sv_target_holder(target->responder.ibv.qp_num);
+	return !sv_target_holder(target->xrc, target->responder.ibv.qp_num);
 }
 
-static sv_noinline struct sv_target *find(uint32_t qp_num, sv_time patience)
+static sv_noinline struct sv_target *find(struct sv_xrc *xrc, uint32_t qp_num, sv_time patience)
 {
-	struct target_table *table = tables[sv_slot_of(qp_num)];
+	struct sv_target_table *table = xrc->tables[sv_slot_of(qp_num)];
 	struct sv_target *target = table ? table->targets[sv_index_of(qp_num)] : NULL;
 
 	if (sv_likely(target && !has_ended(target, patience)))
@@ -150,28 +162,29 @@ static sv_noinline struct sv_target *find(uint32_t qp_num, sv_time patience)
 	if (target)
 		discard(target);
 	/* The name comes first, so that a stray packet makes no file and touches no hole. */
-	if (is_numbered_here(qp_num) || !sv_target_holder(qp_num) || !(table = table_of(sv_slot_of(qp_num))) ||
-	    !atomic_load(&table->records[sv_index_of(qp_num)].incarnation) || !(target = allocate()))
+	if (is_numbered_here(xrc, qp_num) || !sv_target_holder(xrc, qp_num) ||
+	    !(table = table_of(xrc, sv_slot_of(qp_num))) ||
+	    !atomic_load(&table->records[sv_index_of(qp_num)].incarnation) || !(target = allocate(xrc)))
 		return NULL;
 	enter_target(target, table, qp_num);
 	return target;
 }
 
-struct sv_target *sv_target_find(uint32_t qp_num)
+struct sv_target *sv_target_find(struct sv_xrc *xrc, uint32_t qp_num)
 {
-	const struct target_table *table = tables[sv_slot_of(qp_num)];
+	const struct sv_target_table *table = xrc->tables[sv_slot_of(qp_num)];
 	struct sv_target *target = table ? table->targets[sv_index_of(qp_num)] : NULL;
 
-	return sv_likely(target && !LIST_EMPTY(&target->handles)) ? target : find(qp_num, RECHECK);
+	return sv_likely(target && !LIST_EMPTY(&target->handles)) ? target : find(xrc, qp_num, RECHECK);
 }
 
-void sv_targets_sweep(void)
+void sv_targets_sweep(struct sv_xrc *xrc)
 {
 	struct sv_target *target;
 
-	for (unsigned i = 0; i < SWEPT_AT_ONCE && (target = TAILQ_FIRST(&targets)); i++) {
-		TAILQ_REMOVE(&targets, target, link);
-		TAILQ_INSERT_TAIL(&targets, target, link);
+	for (unsigned i = 0; i < SWEPT_AT_ONCE && (target = TAILQ_FIRST(&xrc->targets)); i++) {
+		TAILQ_REMOVE(&xrc->targets, target, link);
+		TAILQ_INSERT_TAIL(&xrc->targets, target, link);
 		if (has_ended(target, 0))
 			discard(target);
 	}
@@ -267,7 +280,7 @@ bool sv_target_deliver(struct sv_target *target, const struct sv_pkt *pkt, bool 
 
 	if ((pkt->flags & SV_PKT_FROM_WIRE) && may_wait && should_wait_for_turn(target, pkt->psn, expected))
 		return false;
-	sv_runtime_note_traffic();
+	sv_node_note_traffic(target->xrc->node);
 	sv_engine_input(responder, pkt);
 	if (sv_likely(responder->resp.psn != expected))
 		sv_target_advance(target);
@@ -278,9 +291,9 @@ bool sv_target_deliver(struct sv_target *target, const struct sv_pkt *pkt, bool 
 	return true;
 }
 
-void sv_target_tell_handles(uint32_t qp_num, enum ibv_event_type type)
+void sv_target_tell_handles(struct sv_xrc *xrc, uint32_t qp_num, enum ibv_event_type type)
 {
-	struct target_table *table = tables[sv_slot_of(qp_num)];
+	struct sv_target_table *table = xrc->tables[sv_slot_of(qp_num)];
 	struct sv_target *target = table ? table->targets[sv_index_of(qp_num)] : NULL;
 	struct sv_qp *handle;
 
@@ -292,6 +305,7 @@ void sv_target_tell_handles(uint32_t qp_num, enum ibv_event_type type)
 void sv_target_event(struct sv_target *target, enum ibv_event_type type)
 {
 	struct sv_pkt note = { .opcode = SV_NOTE_TARGET_EVENT, .dest_qp = target->responder.ibv.qp_num, .imm = type };
+	struct sv_xrc *xrc = target->xrc;
 	struct sv_slot_set holders;
 	struct sv_peer *peer;
 
@@ -299,11 +313,11 @@ void sv_target_event(struct sv_target *target, enum ibv_event_type type)
 		atomic_store_explicit(&target->record->established, true, memory_order_relaxed);
 	else
 		announce_change(target, IBV_QPS_ERR);
-	sv_target_tell_handles(note.dest_qp, type);
-	sv_name_holders(&sv_rt.fabric, name_of(note.dest_qp), &holders);
+	sv_target_tell_handles(xrc, note.dest_qp, type);
+	sv_name_holders(&xrc->node->fabric, name_of(note.dest_qp), &holders);
 	for (unsigned slot = 1; slot < SV_SLOTS; slot++)
-		if (slot != sv_rt.fabric.slot && sv_slot_set_has(&holders, slot) &&
-		    (peer = sv_shm_peer(&sv_rt.shm, slot)))
+		if (slot != xrc->node->fabric.slot && sv_slot_set_has(&holders, slot) &&
+		    (peer = sv_shm_peer(xrc->shm, sv_endpoint(slot, 0))))
 			sv_shm_send(peer, &note, NULL, SV_ANY_DEVICE);
 }
 
@@ -312,22 +326,23 @@ static int check_domain(struct ibv_context *context, struct ibv_xrcd *xrcd)
 	if (!xrcd || xrcd->context != context)
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "a target needs an xrcd of its context, and the XRCD bit in comp_mask");
-	return sv_object_check_own(&sv_rt.adapter, &sv_xrcd_of(xrcd)->object, "xrcd");
+	return sv_object_check_own(sv_adapter_of(context), &sv_xrcd_of(xrcd)->object, "xrcd");
 }
 
 static int add_handle(struct sv_target *target, struct ibv_xrcd *xrcd, void *qp_context, struct sv_qp **made)
 {
 	uint32_t qp_num = target->responder.ibv.qp_num;
+	struct sv_xrc *xrc = target->xrc;
 	int error;
 	struct sv_qp *handle = SV_OBJECT_CREATE(xrcd->context, SV_KIND_QP, struct sv_qp, &error);
 
 	if (!handle)
 		return error;
-	if (sv_name_share(&sv_rt.fabric, name_of(qp_num))) {
+	if (sv_name_share(&xrc->node->fabric, name_of(qp_num))) {
 		sv_object_destroy(xrcd->context, SV_KIND_QP, &handle->object, handle);
 		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot record the hold on QP %u", qp_num);
 	}
-	sv_qp_init(handle, target->responder.device, IBV_QPT_XRC_RECV, &target->unpublished);
+	sv_qp_init(handle, target->responder.shard, target->responder.device, IBV_QPT_XRC_RECV, &target->unpublished);
 	handle->ibv.context = xrcd->context;
 	handle->ibv.qp_context = qp_context;
 	handle->ibv.handle = handle->ibv.qp_num = qp_num;
@@ -341,19 +356,20 @@ static int add_handle(struct sv_target *target, struct ibv_xrcd *xrcd, void *qp_
 
 static int create_record(struct sv_target *target, struct ibv_xrcd *xrcd)
 {
-	struct sv_adapter *adapter = &sv_rt.adapter;
-	struct target_table *table = table_of(adapter->slot);
+	struct sv_xrc *xrc = target->xrc;
+	struct sv_adapter *adapter = &xrc->node->adapter;
+	struct sv_target_table *table = table_of(xrc, adapter->slot);
 	int error = table ? 0 : errno;
-	uint32_t index =
-		table ? sv_index_take(adapter, &adapter->qps, &adapter->records->qps_used, &target->responder) : 0;
+	uint32_t number = table ? sv_qp_number_take(adapter->shards[0], &target->responder) : 0,
+		 index = sv_index_of(number);
 	struct sv_target_record *record;
 
 	if (table && !index)
 		return ENOMEM;
 	if (!table || (error = sv_file_reserve(table->fd, index * sizeof(*record), sizeof(*record)))) {
 		if (index)
-			sv_table_remove(&adapter->qps, index);
-		sv_refuse(sv_thread_why(), SV_SYSTEM, "cannot record the target in %.400s: %s", sv_rt.fabric.path,
+			sv_qp_number_release(adapter, number);
+		sv_refuse(sv_thread_why(), SV_SYSTEM, "cannot record the target in %.400s: %s", xrc->node->fabric.path,
 			  strerror(error));
 		return error ? error : EIO;
 	}
@@ -361,21 +377,22 @@ static int create_record(struct sv_target *target, struct ibv_xrcd *xrcd)
 	record->domain = sv_xrcd_of(xrcd)->domain;
 	record->device = sv_context_of(xrcd->context)->device->index;
 	atomic_store_explicit(&record->incarnation, sv_random_next(&adapter->random) | 1, memory_order_release);
-	enter_target(target, table, adapter->slot << 16 | index);
+	enter_target(target, table, number);
 	sv_qp_publish(&target->responder);
 	return 0;
 }
 
-int sv_target_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **handle)
+int sv_target_create(struct sv_xrc *xrc, struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+		     struct sv_qp **handle)
 {
 	struct sv_target *target;
 	int error;
 
-	if ((error = sv_qp_check_extensions(&sv_rt.adapter, attr)) ||
+	if ((error = sv_qp_check_extensions(&xrc->node->adapter, attr)) ||
 	    (error = check_domain(context, attr->comp_mask & IBV_QP_INIT_ATTR_XRCD ? attr->xrcd : NULL)))
 		return error;
-	sv_targets_sweep();
-	if (!(target = allocate()))
+	sv_targets_sweep(xrc);
+	if (!(target = allocate(xrc)))
 		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate the target");
 	if ((error = create_record(target, attr->xrcd))) {
 		free(target);
@@ -390,12 +407,13 @@ int sv_target_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *at
 	return 0;
 }
 
-int sv_target_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr, struct sv_qp **handle)
+int sv_target_open(struct sv_xrc *xrc, struct ibv_context *context, const struct ibv_qp_open_attr *attr,
+		   struct sv_qp **handle)
 {
 	const uint32_t needed = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
 	struct sv_why *why = sv_thread_why();
 	struct sv_target *target;
-	int error = sv_check_mask(&sv_rt.adapter, SV_UNSUPPORTED, "comp_mask", attr->comp_mask,
+	int error = sv_check_mask(&xrc->node->adapter, SV_UNSUPPORTED, "comp_mask", attr->comp_mask,
 				  needed | IBV_QP_OPEN_ATTR_CONTEXT);
 
 	if (error)
@@ -405,7 +423,7 @@ int sv_target_open(struct ibv_context *context, const struct ibv_qp_open_attr *a
 				 "it needs IBV_QP_OPEN_ATTR_NUM, _XRCD and _TYPE, and the qp_type IBV_QPT_XRC_RECV");
 	if ((error = check_domain(context, attr->xrcd)))
 		return error;
-	target = attr->qp_num >> 24 ? NULL : find(attr->qp_num, 0);
+	target = attr->qp_num >> 24 ? NULL : find(xrc, attr->qp_num, 0);
 	if (!target || target->responder.xrc_domain != sv_xrcd_of(attr->xrcd)->domain)
 		return sv_refuse(why, SV_BAD_ARGUMENT, "QP %u is %s", attr->qp_num,
 				 target ? "a target in another XRC domain" : "no XRC target");
@@ -423,7 +441,7 @@ void sv_target_close(struct sv_qp *handle)
 	if (target) {
 		LIST_REMOVE(handle, target_link);
 		if (LIST_EMPTY(&target->handles))
-			sv_name_release(&sv_rt.fabric, name_of(handle->ibv.qp_num));
+			sv_name_release(&target->xrc->node->fabric, name_of(handle->ibv.qp_num));
 		if (has_ended(target, 0)) {
 			atomic_store(&target->record->incarnation, 0);
 			discard(target);
@@ -433,43 +451,33 @@ void sv_target_close(struct sv_qp *handle)
 	sv_object_destroy(handle->ibv.context, SV_KIND_QP, &handle->object, handle);
 }
 
-void sv_targets_forget_srq(const struct sv_srq *srq)
+void sv_targets_forget_srq(struct sv_xrc *xrc, const struct sv_srq *srq)
 {
 	struct sv_target *target;
 
-	TAILQ_FOREACH (target, &targets, link)
+	TAILQ_FOREACH (target, &xrc->targets, link)
 		if (target->responder.resp.recv.use && target->responder.resp.recv.srq == srq)
 			sv_recv_abort(&target->responder, IBV_WC_WR_FLUSH_ERR);
 }
 
-static void drop_all(bool mapped)
+void sv_xrc_close(struct sv_xrc *xrc, bool forked)
 {
-	for (struct sv_target *target = TAILQ_FIRST(&targets), *next; target; target = next) {
+	for (struct sv_target *target = TAILQ_FIRST(&xrc->targets), *next; target; target = next) {
 		next = TAILQ_NEXT(target, link);
-		sv_timer_cancel(&sv_rt.adapter.timers, &target->responder.req.timer);
+		sv_timer_cancel(&target->responder.shard->timers, &target->responder.req.timer);
 		free(target->responder.cause);
 		free(target->responder.nak_text);
 		free(target);
 	}
-	TAILQ_INIT(&targets);
+	TAILQ_INIT(&xrc->targets);
 	for (unsigned slot = 0; slot < SV_SLOTS; slot++) {
-		if (!tables[slot])
+		if (!xrc->tables[slot])
 			continue;
-		if (mapped)
-			munmap(tables[slot]->records, TABLE_FILE_SIZE);
-		if (tables[slot]->fd >= 0)
-			close(tables[slot]->fd);
-		free(tables[slot]);
-		tables[slot] = NULL;
+		if (!forked)
+			munmap(xrc->tables[slot]->records, TABLE_FILE_SIZE);
+		if (xrc->tables[slot]->fd >= 0)
+			close(xrc->tables[slot]->fd);
+		free(xrc->tables[slot]);
+		xrc->tables[slot] = NULL;
 	}
-}
-
-void sv_xrc_close(void)
-{
-	drop_all(true);
-}
-
-void sv_xrc_forget(void)
-{
-	drop_all(false);
 }

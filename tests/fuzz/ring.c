@@ -24,7 +24,8 @@ static uint32_t take(unsigned bytes)
 }
 
 /* Numbers and keys are made relative to the true ones, which chance would never find. */
-static bool deliver(const struct sv_pkt *received, unsigned slot, sv_unused uint8_t device, bool may_wait)
+static bool deliver(sv_unused struct sv_shm *from, const struct sv_pkt *received, unsigned slot,
+		    sv_unused uint8_t device, bool may_wait)
 {
 	const uint8_t *ring = (const uint8_t *)peer.theirs->cells, *end = ring + sizeof(peer.theirs->cells);
 	uint32_t traits = sv_traits[received->opcode];
@@ -80,7 +81,8 @@ static void send_to_it(void)
 	pkt.length = take(2) % (SV_SHM_MAX_PAYLOAD + 1);
 	for (uint32_t count = 1 + take(1) % 16; count && sv_traits[pkt.opcode]; count--)
 		sv_shm_send(&peer, &pkt, &qps[0]->route.path, 0);
-	sv_shm_flush(&shm, take(1) & 1);
+	sv_shm_send_due_acks(&shm, take(1) & 1);
+	sv_shm_wake_peers(&shm);
 	sv_shm_kick_stalled(&shm, take(1) & 1);
 }
 
@@ -106,6 +108,7 @@ static void set_up_peer(void)
 	peer = (struct sv_peer){ .mine = &pair->side[mine],
 				 .theirs = &pair->side[!mine],
 				 .public = &public,
+				 .sleep = &public.shards[0].sleep,
 				 .shm = &shm,
 				 .slot = 2,
 				 .watch.fd = -1 };

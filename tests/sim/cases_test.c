@@ -157,7 +157,7 @@ static void a_stopped_local_peer_uses_up_no_retries(void **state)
 	(void)state;
 	start(false, sim_attr(IBV_MTU_1024));
 	post(IBV_WR_RDMA_WRITE, 8);
-	assert_int_equal(sv_timers_next(&sim->nodes[0].adapter.timers), SV_NEVER);
+	assert_int_equal(sv_timers_next(&sim->nodes[0].shard.timers), SV_NEVER);
 	sim->now += 3600 * SV_SEC;
 	assert_int_equal(next_status(sender->send_cq), IBV_WC_SUCCESS);
 	assert_int_equal(counted(0, SV_COUNT_RETRIES), 0);

@@ -137,11 +137,11 @@ static struct sv_qp *create_target(struct sim_node *node)
 {
 	struct sv_adapter *adapter = &node->adapter;
 	struct sv_qp *qp = calloc(1, sizeof(*qp));
-	uint32_t index = qp ? sv_index_take(adapter, &adapter->qps, &adapter->records->qps_used, qp) : 0;
+	uint32_t number = qp ? sv_qp_number_take(&node->shard, qp) : 0;
 
-	sim_check(index);
-	sv_qp_init(qp, &node->device, IBV_QPT_XRC_RECV, &adapter->records->qps[index]);
-	qp->ibv.qp_num = adapter->slot << 16 | index;
+	sim_check(number);
+	sv_qp_init(qp, &node->shard, &node->device, IBV_QPT_XRC_RECV, &adapter->records->qps[sv_index_of(number)]);
+	qp->ibv.qp_num = number;
 	qp->xrc_domain = node->xrcd.domain;
 	return qp;
 }

@@ -27,8 +27,19 @@ static struct sv_why *why(const struct sv_adapter *adapter)
 	return &sim_node_of((struct sv_adapter *)adapter)->why;
 }
 
-static void revoke(sv_unused struct sv_adapter *adapter, sv_unused uint32_t key_index, sv_unused uint32_t qp_num)
+static void revoke(sv_unused struct sv_adapter *adapter, sv_unused uint32_t key_index, sv_unused const struct sv_qp *qp,
+		   sv_unused bool may_unlock)
 {
+}
+
+static void unlocked(sv_unused struct sv_adapter *adapter, void (*call)(void *), void *argument)
+{
+	call(argument);
+}
+
+static void join_shards(struct sv_shard *a, struct sv_shard *b)
+{
+	sim_check(a == b);
 }
 
 static void cover(sv_unused struct sv_mr *mr, sv_unused const struct sv_region *region)
@@ -80,6 +91,8 @@ static const struct sv_adapter_ops host = {
 	.send = sim_link_send,
 	.dropped = sim_link_dropped,
 	.revoke = revoke,
+	.unlocked = unlocked,
+	.join_shards = join_shards,
 	.cover = cover,
 	.route = route,
 	.connect = choose_link_caps,
@@ -99,6 +112,8 @@ static void start_node(struct sim *sim, struct sim_node *node, uint8_t slot)
 	node->sim = sim;
 	node->adapter.ops = &host;
 	node->adapter.limits = sv_default_limits;
+	sv_shard_init(&node->shard, &node->adapter, 0);
+	node->shard.counters = &node->counters;
 	sv_adapter_start(&node->adapter, records, slot, sv_random_next(&sim->random));
 	node->device = (struct sv_device){ .adapter = &node->adapter,
 					   .counters = &node->counters,
@@ -145,8 +160,8 @@ static void stop_node(struct sim_node *node)
 {
 	const uint32_t *left = node->device.objects;
 
-	for (uint32_t index = 1; index < node->adapter.qps.used; index++) {
-		struct sv_qp *qp = sv_table_get(&node->adapter.qps, index);
+	for (uint32_t index = 1; index < node->shard.qps.used; index++) {
+		struct sv_qp *qp = sv_table_get(&node->shard.qps, index);
 
 		if (qp)
 			(qp->ibv.qp_type == IBV_QPT_XRC_RECV ? destroy_target : sv_qp_destroy)(qp);
@@ -163,7 +178,7 @@ static void stop_node(struct sim_node *node)
 		sv_cq_destroy(FIRST(node, SV_KIND_CQ, struct sv_cq));
 	while (left[SV_KIND_PD])
 		sim_check(!sv_pd_destroy(FIRST(node, SV_KIND_PD, struct sv_pd)));
-	sim_check(TAILQ_EMPTY(&node->adapter.ready) && !node->adapter.timers.first);
+	sim_check(TAILQ_EMPTY(&node->shard.ready) && !node->shard.timers.first);
 	sv_adapter_stop(&node->adapter);
 	munmap(node->adapter.records, sizeof(struct sv_records));
 }
@@ -192,7 +207,7 @@ static bool work(struct sim_node *node)
 		sim_link_deliver(node);
 		return true;
 	}
-	return sv_engine_run_ready(&node->adapter) || sv_timers_run(&node->adapter.timers, sim->now) || arrived;
+	return sv_engine_run_ready(&node->shard) || sv_timers_run(&node->shard.timers, sim->now) || arrived;
 }
 
 bool sim_step(struct sim *sim)
@@ -203,8 +218,8 @@ bool sim_step(struct sim *sim)
 	if (work(first) || work(sim_peer_of(first)))
 		return true;
 	for (struct sim_node *node = sim->nodes; node < sim->nodes + 2; node++) {
-		next = sv_min(next, sv_min(sim_link_next_arrival(node), sv_timers_next(&node->adapter.timers)));
-		if (!TAILQ_EMPTY(&node->adapter.ready))
+		next = sv_min(next, sv_min(sim_link_next_arrival(node), sv_timers_next(&node->shard.timers)));
+		if (!TAILQ_EMPTY(&node->shard.ready))
 			next = sv_min(next, sim->now + 5 * SV_US);
 	}
 	if (next == SV_NEVER)

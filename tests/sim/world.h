@@ -25,6 +25,7 @@ struct sim_packet;
 struct sim_node {
 	struct sim *sim;
 	struct sv_adapter adapter;
+	struct sv_shard shard;
 	struct sv_device device;
 	struct sv_counters counters;
 	struct sv_why why;

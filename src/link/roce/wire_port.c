@@ -30,102 +30,113 @@ static uint64_t lenders_name(void)
 	return sv_name(SV_NAME_WIRE, UINT64_C(1) << 32 | sv_udp_network());
 }
 
-static size_t own_socket(void)
+static size_t own_socket(const struct sv_wire *wire)
 {
-	return sv_udp_socket_of(sv_rt.fabric.slot);
+	return sv_udp_socket_of(wire->user.node->fabric.slot);
 }
 
 static void look_away(struct sv_wire_spare *spare)
 {
 	if (spare->watched)
-		sv_poller_remove(&sv_rt.poller, &spare->watch);
+		sv_poller_remove(spare->wire->user.poller, &spare->watch);
 	spare->watched = false;
 }
 
 static void look_later(struct sv_wire_spare *spare)
 {
+	struct sv_wire *wire = spare->wire;
+
 	look_away(spare);
-	if (!sv_wire->look_again.armed)
-		sv_timer_arm(&sv_rt.adapter.timers, &sv_wire->look_again, sv_now() + LOOK_AWAY);
+	if (!wire->look_again.armed)
+		sv_timer_arm(sv_adapter_timers(&wire->user.node->adapter), &wire->look_again, sv_now() + LOOK_AWAY);
 }
 
 static void socket_ready(struct sv_watch *watch)
 {
 	struct sv_wire_spare *spare = sv_container_of(watch, struct sv_wire_spare, watch);
-	size_t socket = (size_t)(spare - sv_wire->spares);
+	struct sv_wire *wire = spare->wire;
+	size_t socket = (size_t)(spare - wire->spares);
 
-	if (socket && sv_name_holder(&sv_rt.fabric, name_of(socket), 1))
+	if (socket && sv_name_holder(&wire->user.node->fabric, name_of(socket), 1))
 		look_later(spare);
 	else
-		sv_wire_drain(watch->fd);
+		sv_wire_drain(wire, watch->fd);
 }
 
-static void fd_server_ready(struct sv_watch *watch sv_unused)
+static void fd_server_ready(struct sv_watch *watch)
 {
-	if (!sv_udp_port_serve(&sv_wire->port))
-		look_later(&sv_wire->fd_server);
+	struct sv_wire *wire = sv_container_of(watch, struct sv_wire, fd_server.watch);
+
+	if (!sv_udp_port_serve(&wire->port))
+		look_later(&wire->fd_server);
 }
 
-static int watch(struct sv_wire_spare *spare, int fd, void (*ready)(struct sv_watch *))
+static int watch(struct sv_wire *wire, struct sv_wire_spare *spare, int fd, void (*ready)(struct sv_watch *))
 {
 	int error;
 
 	if (spare->watched)
 		return 0;
+	spare->wire = wire;
 	spare->watch = (struct sv_watch){ fd, ready };
-	error = sv_poller_add(&sv_rt.poller, &spare->watch);
+	error = sv_poller_add(wire->user.poller, &spare->watch);
 	spare->watched = !error;
 	return error;
 }
 
-static int look_at(size_t socket)
+static int look_at(struct sv_wire *wire, size_t socket)
 {
-	return socket == own_socket()
+	return socket == own_socket(wire)
 		       ? 0
-		       : watch(&sv_wire->spares[socket], sv_wire->port.set.sockets[socket], socket_ready);
+		       : watch(wire, &wire->spares[socket], wire->port.set.sockets[socket], socket_ready);
 }
 
-static int look_at_all(void)
+static int look_at_all(struct sv_wire *wire)
 {
-	int error = watch(&sv_wire->fd_server, sv_wire->port.set.fd_server, fd_server_ready);
+	int error = watch(wire, &wire->fd_server, wire->port.set.fd_server, fd_server_ready);
 
 	for (size_t i = 0; i < SV_UDP_SOCKETS && !error; i++)
-		error = look_at(i);
+		error = look_at(wire, i);
 	return error;
 }
 
 static void look_again(struct sv_timer *timer, sv_time now)
 {
-	if (look_at_all())
-		sv_timer_arm(&sv_rt.adapter.timers, timer, now + LOOK_AWAY);
+	struct sv_wire *wire = sv_container_of(timer, struct sv_wire, look_again);
+
+	if (look_at_all(wire))
+		sv_timer_arm(sv_adapter_timers(&wire->user.node->adapter), timer, now + LOOK_AWAY);
 }
 
-void sv_wire_peer_died(unsigned slot)
+void sv_wire_peer_died(struct sv_wire *wire, unsigned slot)
 {
 	/* If this fails, the timer that was armed on looking away tries again. */
-	if (sv_wire)
-		look_at(sv_udp_socket_of(slot));
+	look_at(wire, sv_udp_socket_of(slot));
 }
 
-static void borrow(struct sv_udp_port *port)
+static void borrow(struct sv_wire *wire)
 {
-	unsigned slot = sv_name_holder(&sv_rt.fabric, lenders_name(), 1);
+	struct sv_udp_port *port = &wire->port;
+	unsigned slot = sv_name_holder(&wire->user.node->fabric, lenders_name(), 1);
 	struct sv_slot_set lenders;
 
-	if (!slot || !sv_udp_port_borrow(port, sv_rt.fabric.directory, slot, sv_fabric_pid(&sv_rt.fabric, slot)))
+	if (!slot || !sv_udp_port_borrow(port, wire->user.node->fabric.directory, slot,
+					 sv_fabric_pid(&wire->user.node->fabric, slot)))
 		return;
 	/* If it left meanwhile, its descriptors may have been anything. */
-	sv_name_holders(&sv_rt.fabric, lenders_name(), &lenders);
+	sv_name_holders(&wire->user.node->fabric, lenders_name(), &lenders);
 	if (!sv_slot_set_has(&lenders, slot))
 		sv_udp_port_leave(port);
 }
 
-static int wait_for_port(struct sv_udp_port *port)
+static int wait_for_port(struct sv_wire *wire)
 {
+	struct sv_udp_port *port = &wire->port;
 	sv_time start = sv_now(), member_seen = start;
 
 	for (;;) {
-		int error = sv_udp_port_join(port, sv_rt.fabric.directory, !sv_rt.settings.no_offload);
+		int error = sv_udp_port_join(port, wire->user.node->fabric.directory,
+					     !wire->user.node->settings.no_offload);
 		sv_time now = sv_now();
 
 		if (error == EINPROGRESS)
@@ -133,7 +144,7 @@ static int wait_for_port(struct sv_udp_port *port)
 		else if (error != EADDRINUSE)
 			return error;
 		if (error == EINPROGRESS && now - start > BORROW_AFTER)
-			borrow(port);
+			borrow(wire);
 		if (port->held)
 			return 0;
 		if (now - start > MEMBER_PATIENCE || now - member_seen > STRANGER_PATIENCE)
@@ -167,34 +178,39 @@ static sv_cold int refuse(int error)
 	return error;
 }
 
-int sv_wire_port_join(void)
+int sv_wire_port_obtain(struct sv_wire *wire)
 {
-	int error = wait_for_port(&sv_wire->port);
+	int error = wait_for_port(wire);
 
-	if (error)
-		return refuse(error);
-	sv_wire->fd = sv_wire->port.set.sockets[own_socket()];
-	sv_wire->look_again.fire = look_again;
-	error = look_at_all();
+	return error ? refuse(error) : 0;
+}
+
+int sv_wire_port_join(struct sv_wire *wire)
+{
+	int error;
+
+	wire->fd = wire->port.set.sockets[own_socket(wire)];
+	wire->look_again.fire = look_again;
+	error = look_at_all(wire);
 	if (!error)
-		error = sv_name_share(&sv_rt.fabric, name_of(own_socket()));
+		error = sv_name_share(&wire->user.node->fabric, name_of(own_socket(wire)));
 	if (error) {
-		sv_wire_port_leave();
+		sv_wire_port_leave(wire);
 		return refuse(error);
 	}
 	/* Only a courtesy: without it a newcomer must wait for an answer at the descriptor server. */
-	if (sv_udp_port_publish(&sv_wire->port, sv_rt.fabric.directory, sv_rt.fabric.slot))
-		sv_name_share(&sv_rt.fabric, lenders_name());
+	if (sv_udp_port_publish(&wire->port, wire->user.node->fabric.directory, wire->user.node->fabric.slot))
+		sv_name_share(&wire->user.node->fabric, lenders_name());
 	return 0;
 }
 
 /* The sockets live on in other processes, so closing them would not take them out of the poller. */
-void sv_wire_port_leave(void)
+void sv_wire_port_leave(struct sv_wire *wire)
 {
-	sv_name_release(&sv_rt.fabric, name_of(own_socket()));
-	sv_name_release(&sv_rt.fabric, lenders_name());
-	sv_timer_cancel(&sv_rt.adapter.timers, &sv_wire->look_again);
-	look_away(&sv_wire->fd_server);
+	sv_name_release(&wire->user.node->fabric, name_of(own_socket(wire)));
+	sv_name_release(&wire->user.node->fabric, lenders_name());
+	sv_timer_cancel(sv_adapter_timers(&wire->user.node->adapter), &wire->look_again);
+	look_away(&wire->fd_server);
 	for (size_t i = 0; i < SV_UDP_SOCKETS; i++)
-		look_away(&sv_wire->spares[i]);
+		look_away(&wire->spares[i]);
 }

@@ -10,10 +10,12 @@
  * to. */
 struct sv_wire_spare {
 	struct sv_watch watch;
+	struct sv_wire *wire;
 	bool watched;
 };
 
 struct sv_wire {
+	struct sv_wire_user user;
 	int fd; /* our own socket of the set */
 	uint32_t window_bytes;
 	unsigned sent; /* packets, since the last sv_wire_receive() began */
@@ -27,15 +29,13 @@ struct sv_wire {
 	struct sv_udp_rx rx;
 };
 
-/* Mapped while the link is open. */
-extern struct sv_wire *sv_wire __attribute__((visibility("hidden")));
-
 /* For the progress thread: reads a socket a few times, or until it is empty. */
-void sv_wire_drain(int fd);
+void sv_wire_drain(struct sv_wire *wire, int fd);
 
-/* wire_port.c. Joining returns an errno, with the facts in sv_thread_why(). */
-int sv_wire_port_join(void);
-void sv_wire_port_leave(void);
+/* wire_port.c. The first two return an errno, with the facts in sv_thread_why(). */
+int sv_wire_port_obtain(struct sv_wire *wire);
+int sv_wire_port_join(struct sv_wire *wire);
+void sv_wire_port_leave(struct sv_wire *wire);
 
 /* wire_groups.c. A forked child must not touch the poller, which it shares with its parent. */
-void sv_wire_groups_close(bool forked);
+void sv_wire_groups_close(struct sv_wire *wire, bool forked);

@@ -31,7 +31,7 @@ static sv_always_inline void sv_peer_give_back(struct sv_peer *peer)
 static sv_always_inline void sv_peer_end_reading(struct sv_peer *peer, bool several)
 {
 	/* Two processes that connected at once write on different links, so this need not be the link that was read. */
-	struct sv_peer *out = peer->shm->by_slot[peer->slot];
+	struct sv_peer *out = peer->shm->by_endpoint[peer->endpoint];
 
 	sv_peer_give_back(peer);
 	if (sv_likely(out != NULL)) {
@@ -102,7 +102,7 @@ static sv_always_inline unsigned sv_peer_read_batch(struct sv_peer *peer, sv_fra
 	sv_peer_end_reading(peer, streaming || frames > 1 || peer->batch_bytes > SV_SHM_MAX_PAYLOAD);
 	shm->acks_to_weigh = true;
 	peer->expected = streaming ? (uint32_t)sv_min(peer->read - first, 2 * (uint64_t)SV_BATCH_FRAMES) : 0;
-	if (streaming && frames < SV_BATCH_FRAMES && !peer->self)
+	if (streaming && frames < SV_BATCH_FRAMES && !peer->local)
 		shm->rx_backoff_until = sv_now() + SV_RX_BACKOFF_NS;
 	return frames;
 }

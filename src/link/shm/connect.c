@@ -24,7 +24,7 @@ enum {
 };
 
 struct greeting {
-	uint32_t version, slot;
+	uint32_t version, endpoint;
 };
 
 union control {
@@ -32,19 +32,30 @@ union control {
 	char room[CMSG_SPACE(FDS * sizeof(int))];
 };
 
-static struct sockaddr_un address_of(const struct sv_fabric *fabric, unsigned slot)
+static struct sockaddr_un address_of(const struct sv_fabric *fabric, unsigned endpoint)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	char name[16];
+	char name[24];
 
-	snprintf(name, sizeof(name), "slot-%u", slot);
+	snprintf(name, sizeof(name), "slot-%u.%u", sv_endpoint_slot(endpoint), endpoint % SV_SHARDS);
 	sv_fabric_socket_path(fabric, name, address.sun_path, sizeof(address.sun_path));
 	return address;
 }
 
+static unsigned own_endpoint(const struct sv_shm *shm)
+{
+	return sv_endpoint(shm->fabric->slot, shm->shard);
+}
+
+static void learn_public(struct sv_peer *peer, const struct sv_public *public, unsigned endpoint)
+{
+	peer->public = public;
+	peer->sleep = &public->shards[endpoint % SV_SHARDS].sleep;
+}
+
 static int greet(struct sv_peer *peer, int rings_fd)
 {
-	struct greeting greeting = { SV_FABRIC_VERSION, peer->shm->fabric->slot };
+	struct greeting greeting = { SV_FABRIC_VERSION, own_endpoint(peer->shm) };
 	int fds[FDS] = { [PUBLIC_FD] = peer->shm->public_fd, [RINGS_FD] = rings_fd };
 	unsigned pages_at = rings_fd < 0 ? RINGS_FD : PAGES_FD;
 	size_t fd_bytes = (pages_at + (peer->shm->pages_fd >= 0)) * sizeof(int);
@@ -62,15 +73,16 @@ static int greet(struct sv_peer *peer, int rings_fd)
 	return sendmsg(peer->watch.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
-static void attach(struct sv_peer *peer, unsigned slot, struct sv_pair *pair, unsigned my_side)
+static void attach(struct sv_peer *peer, unsigned endpoint, struct sv_pair *pair, unsigned my_side)
 {
-	peer->slot = (uint8_t)slot;
+	peer->endpoint = (uint16_t)endpoint;
+	peer->slot = (uint8_t)sv_endpoint_slot(endpoint);
 	peer->pair = pair;
 	peer->mine = &pair->side[my_side];
-	peer->theirs = &pair->side[peer->self ? my_side : !my_side];
+	peer->theirs = &pair->side[peer->local == peer ? my_side : !my_side];
 	sv_peer_watch_ring(peer);
-	if (!peer->shm->by_slot[slot])
-		peer->shm->by_slot[slot] = peer;
+	if (!peer->shm->by_endpoint[endpoint])
+		peer->shm->by_endpoint[endpoint] = peer;
 }
 
 static void unlist(struct sv_peer *peer)
@@ -90,8 +102,8 @@ static void unlist(struct sv_peer *peer)
 		*peer->cursor = shm->cursors[--shm->count];
 		peer->cursor->peer->cursor = peer->cursor;
 	}
-	if (shm->by_slot[peer->slot] == peer)
-		shm->by_slot[peer->slot] = NULL;
+	if (shm->by_endpoint[peer->endpoint] == peer)
+		shm->by_endpoint[peer->endpoint] = NULL;
 	LIST_REMOVE(peer, link);
 }
 
@@ -99,61 +111,67 @@ static void destroy(struct sv_peer *peer)
 {
 	unlist(peer);
 	sv_mapped_close(peer, false);
-	if (!peer->self) {
+	if (!peer->local) {
 		sv_poller_remove(peer->shm->poller, &peer->watch);
 		close(peer->watch.fd);
 		if (peer->public)
 			munmap((void *)peer->public, sizeof(*peer->public));
+	}
+	if (peer->local && peer->local != peer) {
+		unlist(peer->local);
+		free(peer->local);
 	}
 	if (peer->pair)
 		munmap(peer->pair, sizeof(*peer->pair));
 	free(peer);
 }
 
-static struct sv_peer *twin_of(const struct sv_peer *peer)
+static bool is_same_process(const struct sv_peer *peer, unsigned slot, pid_t pid)
 {
-	struct sv_peer *other;
-
-	LIST_FOREACH (other, &peer->shm->peers, link)
-		if (other != peer && other->slot == peer->slot && other->pid == peer->pid)
-			return other;
-	return NULL;
+	return peer->slot == slot && peer->pid == pid;
 }
 
-static void hang_up(struct sv_peer *peer)
+/* There may be a link to each of its shards, and two if both connected at once. All end together. */
+static void hang_up(struct sv_peer *gone)
 {
-	struct sv_shm *shm = peer->shm;
-	unsigned slot = peer->slot;
-	struct sv_peer *twin = slot ? twin_of(peer) : NULL;
+	struct sv_shm *shm = gone->shm;
+	unsigned slot = gone->slot;
+	pid_t pid = gone->pid;
+	struct sv_peer *peer, *next;
 
-	if (slot)
-		sv_peer_receive_rest(peer);
-	if (twin) {
-		sv_peer_receive_rest(twin);
-		destroy(twin);
+	if (!slot) {
+		destroy(gone);
+		return;
 	}
-	destroy(peer);
-	if (slot)
-		shm->user.died(slot);
+	LIST_FOREACH (peer, &shm->peers, link)
+		if (is_same_process(peer, slot, pid))
+			sv_peer_receive_rest(peer);
+	for (peer = LIST_FIRST(&shm->peers); peer; peer = next) {
+		next = LIST_NEXT(peer, link);
+		if (is_same_process(peer, slot, pid))
+			destroy(peer);
+	}
+	shm->user.died(shm, slot);
 }
 
 /* An answer that cannot be sent is no failure: the peer may have died after writing frames, which are still good. */
 static bool accept_greeting(struct sv_peer *peer, const struct greeting *greeting, const int fds[FDS])
 {
 	struct sv_shm *shm = peer->shm;
+	unsigned slot = sv_endpoint_slot(greeting->endpoint);
+	const struct sv_public *public;
 	struct sv_pair *pair;
 
-	if (greeting->version != SV_FABRIC_VERSION || !greeting->slot || greeting->slot >= SV_SLOTS ||
-	    greeting->slot == shm->fabric->slot || (peer->pair && greeting->slot != peer->slot))
+	if (greeting->version != SV_FABRIC_VERSION || !slot || slot >= SV_SLOTS || slot == shm->fabric->slot ||
+	    (peer->pair && greeting->endpoint != peer->endpoint) ||
+	    !(public = sv_shared_map(fds[PUBLIC_FD], sizeof(*public), false)))
 		return false;
-	peer->public = sv_shared_map(fds[PUBLIC_FD], sizeof(*peer->public), false);
-	if (!peer->public)
-		return false;
+	learn_public(peer, public, greeting->endpoint);
 	sv_mapped_open(peer, fds[peer->pair ? RINGS_FD : PAGES_FD]);
 	if (!peer->pair) {
 		if (shm->count == SV_COUNT(shm->cursors) || !(pair = sv_shared_map(fds[RINGS_FD], sizeof(*pair), true)))
 			return false;
-		attach(peer, greeting->slot, pair, 1);
+		attach(peer, greeting->endpoint, pair, 1);
 		greet(peer, -1);
 	}
 	sv_direct_probe(peer);
@@ -186,13 +204,11 @@ static ssize_t read_greeting(struct sv_peer *peer)
 static void socket_ready(struct sv_watch *watch)
 {
 	struct sv_peer *peer = sv_container_of(watch, struct sv_peer, watch);
-	char bells[256] = "";
+	char bells[256];
 	ssize_t length = peer->public ? recv(watch->fd, bells, sizeof(bells), MSG_DONTWAIT) : read_greeting(peer);
 
 	if (!length || (length < 0 && errno != EAGAIN && errno != EINTR))
 		hang_up(peer);
-	else if (length > 0 && memchr(bells, SV_BELL_DROPPED, (size_t)length))
-		peer->shm->user.dropped(peer->slot);
 }
 
 /* Takes over the socket, whatever the outcome. Returns NULL with errno set. */
@@ -221,28 +237,38 @@ static struct sv_peer *adopt(struct sv_shm *shm, int socket)
 	return peer;
 }
 
-static struct sv_peer *connect_to_self(struct sv_shm *shm)
+static void attach_local(struct sv_peer *peer, struct sv_shm *shm, struct sv_peer *other, unsigned endpoint,
+			 struct sv_pair *pair, unsigned side)
 {
-	struct sv_pair *pair = mmap(NULL, sizeof(*pair), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	struct sv_peer *peer = pair == MAP_FAILED ? NULL : calloc(1, sizeof(*peer));
-
-	if (!peer) {
-		if (pair != MAP_FAILED)
-			munmap(pair, sizeof(*pair));
-		errno = ENOMEM;
-		return NULL;
-	}
-	madvise(pair, sizeof(*pair), MADV_DONTFORK);
-	*peer = (struct sv_peer){ .shm = shm, .self = true, .public = shm->public, .watch.fd = -1 };
+	*peer = (struct sv_peer){ .shm = shm, .local = other, .pid = getpid(), .watch.fd = -1 };
+	learn_public(peer, shm->public, endpoint);
 	LIST_INSERT_HEAD(&shm->peers, peer, link);
-	attach(peer, shm->fabric->slot, pair, 0);
+	attach(peer, endpoint, pair, side);
 	sv_direct_probe(peer);
-	return peer;
 }
 
-static struct sv_peer *connect_to_other(struct sv_shm *shm, unsigned slot)
+int sv_shm_connect_shards(struct sv_shm *a, struct sv_shm *b)
 {
-	struct sockaddr_un address = address_of(shm->fabric, slot);
+	struct sv_pair *pair = mmap(NULL, sizeof(*pair), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct sv_peer *in_a = pair == MAP_FAILED ? NULL : malloc(sizeof(*in_a));
+	struct sv_peer *in_b = !in_a || a == b ? in_a : malloc(sizeof(*in_b));
+
+	if (!in_b) {
+		if (pair != MAP_FAILED)
+			munmap(pair, sizeof(*pair));
+		free(in_a);
+		return ENOMEM;
+	}
+	madvise(pair, sizeof(*pair), MADV_DONTFORK);
+	attach_local(in_a, a, in_b, own_endpoint(b), pair, 0);
+	if (a != b)
+		attach_local(in_b, b, in_a, own_endpoint(a), pair, 1);
+	return 0;
+}
+
+static struct sv_peer *connect_to_other(struct sv_shm *shm, unsigned endpoint)
+{
+	struct sockaddr_un address = address_of(shm->fabric, endpoint);
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), error;
 	struct sv_peer *peer;
 	struct sv_pair *pair;
@@ -262,7 +288,7 @@ static struct sv_peer *connect_to_other(struct sv_shm *shm, unsigned slot)
 	error = pair ? greet(peer, fd) : errno;
 	if (pair) {
 		close(fd);
-		attach(peer, slot, pair, 0);
+		attach(peer, endpoint, pair, 0);
 	}
 	if (!error)
 		return peer;
@@ -271,8 +297,9 @@ static struct sv_peer *connect_to_other(struct sv_shm *shm, unsigned slot)
 	return NULL;
 }
 
-struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned slot)
+struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned endpoint)
 {
+	unsigned slot = sv_endpoint_slot(endpoint);
 	struct sv_peer *peer;
 	int cancel_state;
 
@@ -280,8 +307,13 @@ struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned slot)
 		errno = slot ? EAGAIN : ESRCH;
 		return NULL;
 	}
+	if (slot == shm->fabric->slot) {
+		/* The links to the other shards that are open were made with them. */
+		errno = endpoint == own_endpoint(shm) ? sv_shm_connect_shards(shm, shm) : ESRCH;
+		return shm->by_endpoint[endpoint];
+	}
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	peer = slot == shm->fabric->slot ? connect_to_self(shm) : connect_to_other(shm, slot);
+	peer = connect_to_other(shm, endpoint);
 	pthread_setcancelstate(cancel_state, NULL);
 	return peer;
 }
@@ -295,18 +327,18 @@ static void listener_ready(struct sv_watch *watch)
 		adopt(shm, fd);
 	} else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
 		sv_poller_remove(shm->poller, watch);
-		shm->deaf = true;
+		shm->deaf_since = sv_now();
 	}
 }
 
 void sv_shm_listen_again(struct sv_shm *shm)
 {
-	shm->deaf = sv_poller_add(shm->poller, &shm->listener) != 0;
+	shm->deaf_since = sv_poller_add(shm->poller, &shm->listener) ? sv_now() : 0;
 }
 
 int sv_shm_open(struct sv_shm *shm)
 {
-	struct sockaddr_un address = address_of(shm->fabric, shm->fabric->slot);
+	struct sockaddr_un address = address_of(shm->fabric, own_endpoint(shm));
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), error;
 
 	if (fd < 0)
@@ -314,7 +346,7 @@ int sv_shm_open(struct sv_shm *shm)
 	shm->uid = geteuid();
 	shm->listener = (struct sv_watch){ fd, listener_ready };
 	unlink(address.sun_path); /* the slot is ours, so the name can only be a dead process's */
-	error = bind(fd, (struct sockaddr *)&address, sizeof(address)) || listen(fd, 2 * SV_SLOTS)
+	error = bind(fd, (struct sockaddr *)&address, sizeof(address)) || listen(fd, 2 * SV_ENDPOINTS)
 			? errno
 			: sv_poller_add(shm->poller, &shm->listener);
 	if (error)
@@ -324,13 +356,13 @@ int sv_shm_open(struct sv_shm *shm)
 
 void sv_shm_close(struct sv_shm *shm)
 {
-	unlink(address_of(shm->fabric, shm->fabric->slot).sun_path);
+	unlink(address_of(shm->fabric, own_endpoint(shm)).sun_path);
 	close(shm->listener.fd);
 	for (struct sv_peer *peer = LIST_FIRST(&shm->peers), *next; peer; peer = next) {
 		next = LIST_NEXT(peer, link);
 		destroy(peer);
 	}
-	memset(shm, 0, sizeof(*shm));
+	memset(shm, 0, offsetof(struct sv_shm, cursors));
 }
 
 void sv_shm_forget(struct sv_shm *shm)
@@ -338,10 +370,10 @@ void sv_shm_forget(struct sv_shm *shm)
 	close(shm->listener.fd);
 	for (struct sv_peer *peer = LIST_FIRST(&shm->peers), *next; peer; peer = next) {
 		next = LIST_NEXT(peer, link);
-		if (!peer->self)
+		if (!peer->local)
 			close(peer->watch.fd);
 		sv_mapped_close(peer, true);
 		free(peer);
 	}
-	memset(shm, 0, sizeof(*shm));
+	memset(shm, 0, offsetof(struct sv_shm, cursors));
 }

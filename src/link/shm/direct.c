@@ -36,11 +36,11 @@ void sv_direct_probe(struct sv_peer *peer)
 	uint64_t nonce = 0;
 	struct iovec local = { &nonce, sizeof(nonce) }, remote = { (void *)peer->public->nonce_address, sizeof(nonce) };
 
-	atomic_store_explicit(&peer->mine->invites, peer->self || (peer->pid && sv_tasks_are_visible()),
+	atomic_store_explicit(&peer->mine->invites, peer->local || (peer->pid && sv_tasks_are_visible()),
 			      memory_order_relaxed);
-	set_can_copy(peer, peer->self || (peer->pid &&
-					  syscall(SYS_process_vm_readv, peer->pid, &local, 1, &remote, 1, 0) > 0 &&
-					  nonce == peer->public->nonce));
+	set_can_copy(peer, peer->local || (peer->pid &&
+					   syscall(SYS_process_vm_readv, peer->pid, &local, 1, &remote, 1, 0) > 0 &&
+					   nonce == peer->public->nonce));
 }
 
 const struct sv_records *sv_direct_records(const struct sv_peer *peer)
@@ -66,6 +66,17 @@ static bool copy_within(uint64_t address, uint64_t length, bool write, const str
 		if (pieces[i].iov_base == SV_NOWHERE || overlaps(&pieces[i], address, length))
 			return false;
 	return write ? sv_copy_gather((void *)address, pieces, count) : sv_copy_scatter(pieces, count, (void *)address);
+}
+
+/* Another shard's thread may be the one that revokes. */
+static bool copy_locally(struct sv_peer *peer, const struct sv_key_snapshot *snapshot,
+			 const struct sv_remote_range *range, bool write, const struct iovec *pieces, unsigned count)
+{
+	bool done = sv_hazard_set(peer, snapshot, range) &&
+		    copy_within(snapshot->address, range->use.length, write, pieces, count);
+
+	sv_hazard_clear(peer);
+	return done;
 }
 
 /* The kernel copies one iovec after another, so the part in the last cache line is an iovec of its own. */
@@ -135,9 +146,8 @@ bool sv_direct_copy(struct sv_peer *peer, const struct sv_remote_range *range, e
 
 	if (!sv_direct_records(peer) || !sv_snapshot_take(peer, range, direction != SV_DIRECT_FETCH, &snapshot))
 		return false;
-	if (peer->self)
-		return sv_snapshot_holds(peer, &snapshot, range) &&
-		       copy_within(snapshot.address, length, write, pieces, count);
+	if (peer->local)
+		return copy_locally(peer, &snapshot, range, write, pieces, count);
 	if (peer->mappings && length >= WORTH_SPLITTING && count == 1 && pieces->iov_base != SV_NOWHERE &&
 	    (mapping = sv_mapped_search(peer, &snapshot, length)) &&
 	    sv_min(snapshot.address + length, mapping->end) - sv_max(snapshot.address, mapping->start) >=
@@ -154,7 +164,7 @@ unsigned sv_direct_fetch_list(struct sv_peer *peer, struct sv_remote_range range
 	unsigned parts = 0, whole = 0;
 	long copied;
 
-	if (!sv_direct_records(peer) || peer->self || peer->mappings)
+	if (!sv_direct_records(peer) || peer->local || peer->mappings)
 		return 0;
 	/* Versions only grow, so if the first snapshot still holds under the hazard, all do. */
 	for (; parts < count; parts++) {
@@ -177,38 +187,49 @@ static bool has_moved_on(const struct sv_hazard *hazard, uint32_t busy)
 	return atomic_load_explicit(&hazard->busy, memory_order_acquire) != busy;
 }
 
-static void wait_out(struct sv_peer *peer, uint32_t busy)
+static bool concerns(const struct sv_hazard *hazard, uint32_t key_index, uint32_t qp_num)
 {
-	struct sv_hazard *hazard = &peer->theirs->hazard;
-	sv_time start;
+	return key_index ? atomic_load_explicit(&hazard->key_index, memory_order_relaxed) == key_index
+			 : !qp_num || atomic_load_explicit(&hazard->qp_num, memory_order_relaxed) == qp_num;
+}
 
+/* Calls off a copy that has not begun, and gives a short one time to end. Returns whether it is still announced. */
+static bool call_off(struct sv_hazard *hazard, uint32_t busy)
+{
 	atomic_store(&hazard->remote[0].base, 0);
 	for (unsigned spins = 0; spins < QUICK_SPINS && !has_moved_on(hazard, busy); spins++)
 		sv_cpu_relax();
-	/* A thread inside the system call is runnable or in a page fault. Any other has yet to read the iovec. */
-	start = sv_now();
-	while (!has_moved_on(hazard, busy) && sv_tasks_any_active(peer->pid) && sv_now() - start < MOST_WAIT)
-		sv_nap(20 * SV_US);
+	return !has_moved_on(hazard, busy);
 }
 
-void sv_direct_revoke(struct sv_shm *shm, uint32_t key_index, uint32_t qp_num)
+bool sv_direct_revoke(struct sv_shm *shm, struct sv_revocation *revocation)
 {
 	sv_full_fence();
 	for (unsigned i = 0; i < shm->count; i++) {
 		struct sv_peer *peer = shm->cursors[i].peer;
-		const struct sv_hazard *hazard = &peer->theirs->hazard;
+		struct sv_hazard *hazard = &peer->theirs->hazard;
 		uint32_t busy = atomic_load_explicit(&hazard->busy, memory_order_acquire);
+		bool again = revocation->peer == peer && revocation->busy == busy;
 
-		if ((busy & 1) &&
-		    (key_index ? atomic_load_explicit(&hazard->key_index, memory_order_relaxed) == key_index
-			       : !qp_num || atomic_load_explicit(&hazard->qp_num, memory_order_relaxed) == qp_num))
-			wait_out(peer, busy);
+		if (again && !revocation->active)
+			peer->waited_busy = busy;
+		if (!(busy & 1) || busy == peer->waited_busy ||
+		    !concerns(hazard, revocation->key_index, revocation->qp_num) || (!again && !call_off(hazard, busy)))
+			continue;
+		if (!again)
+			revocation->since = sv_now();
+		revocation->peer = peer;
+		revocation->pid = peer->pid;
+		revocation->busy = busy;
+		return false;
 	}
+	return true;
 }
 
-void sv_direct_hold_off(struct sv_shm *shm, struct sv_public *public, bool on)
+void sv_direct_await(struct sv_revocation *revocation)
 {
-	atomic_fetch_add_explicit(&public->moves, 1, memory_order_release);
-	if (on)
-		sv_direct_revoke(shm, 0, 0);
+	/* A thread inside the system call is runnable or in a page fault. Any other has yet to read the iovec. */
+	revocation->active = sv_tasks_any_active(revocation->pid) && sv_now() - revocation->since < MOST_WAIT;
+	if (revocation->active)
+		sv_nap(20 * SV_US);
 }

@@ -40,9 +40,18 @@ bool sv_direct_copy(struct sv_peer *peer, const struct sv_remote_range *range, e
 unsigned sv_direct_fetch_list(struct sv_peer *peer, struct sv_remote_range range, const uint64_t *iovas,
 			      const struct iovec *pieces, unsigned count);
 
-/* Returns once no peer is copying under this withdrawn key, or through this withdrawn QP. One or both are 0; both stand
- * for any. */
-void sv_direct_revoke(struct sv_shm *shm, uint32_t key_index, uint32_t qp_num);
+/* The wait for the peers that copy under a withdrawn key, or through a withdrawn QP. If both are 0, for any that copy.
+ */
+struct sv_revocation {
+	uint32_t key_index, qp_num;
+	/* The copy that is being waited for. The rest starts as zeros. */
+	const struct sv_peer *peer; /* only compared, since it may go while the lock is left */
+	uint32_t busy;
+	pid_t pid;
+	sv_time since;
+	bool active;
+};
 
-/* While this is on, no peer copies directly: the process is moving its pages. Calls alternate, starting with true. */
-void sv_direct_hold_off(struct sv_shm *shm, struct sv_public *public, bool on);
+/* Whether no such copy remains. If one does, call sv_direct_await(), which needs no lock, and then this again. */
+bool sv_direct_revoke(struct sv_shm *shm, struct sv_revocation *revocation);
+void sv_direct_await(struct sv_revocation *revocation);

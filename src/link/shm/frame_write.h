@@ -52,12 +52,13 @@ static sv_always_inline void sv_peer_announce(struct sv_peer *peer)
 		sv_peer_wake(peer);
 }
 
-/* After publishing: leaves it to sv_shm_flush() to wake the peer, once for all that it is sent meanwhile. */
+/* After publishing: leaves it to sv_shm_wake_peers() to wake the peer, once for all that it is sent meanwhile. */
 static sv_always_inline void sv_peer_touch(struct sv_peer *peer)
 {
 	if (peer->touched)
 		return;
 	peer->touched = true;
+	peer->shm->touched_local |= peer->local != NULL;
 	peer->next_touched = peer->shm->touched;
 	peer->shm->touched = peer;
 }

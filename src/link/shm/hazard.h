@@ -15,7 +15,7 @@
 /* The kernel clears the owner's number before the process loses its memory, by exit or by exec, and its pid. */
 static inline bool sv_peer_is_alive(const struct sv_peer *peer)
 {
-	return peer->self || (__atomic_load_n(&peer->public->alive.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK);
+	return peer->local || (__atomic_load_n(&peer->public->alive.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK);
 }
 
 /* Whether the peer lives, and can wait out this process's copies. */
@@ -43,7 +43,7 @@ static sv_always_inline bool sv_snapshot_take(const struct sv_peer *peer, const 
 	snapshot->qp = &records->qps[sv_index_of(range->qp_num)];
 	/* Pairs with the release in sv_record_publish(). */
 	snapshot->key_version = atomic_load_explicit(&snapshot->key->version, memory_order_acquire);
-	/* Pairs with the release in sv_direct_hold_off(). */
+	/* Pairs with the release in hold_off() of process/map_memory.c. */
 	snapshot->moves = atomic_load_explicit(&peer->public->moves, memory_order_acquire);
 	use.pd = snapshot->qp->pd;
 	use.qp = remote ? range->qp_num : 0;

@@ -18,6 +18,8 @@
 /* Of all peers together: a small part of vm.max_map_count. */
 #define MOST_MAPPINGS 8192
 
+static _Atomic unsigned mapping_count;
+
 enum {
 	SLICE = 65536, /* what a preemption makes us copy again */
 	TRIES = 3,     /* a fault, or being called off, fails each of them */
@@ -41,27 +43,27 @@ void sv_mapped_open(struct sv_peer *peer, int fd)
 }
 
 /* By bare system calls, since the lock is held and a hook on libc's could call a verb. */
-static void unmap(struct sv_peer *peer, struct sv_peer_mapping *mapping)
+static void unmap(struct sv_peer_mapping *mapping)
 {
 	if (!mapping->base)
 		return;
 	syscall(SYS_munmap, mapping->base, mapping->end - mapping->start);
-	peer->shm->mapping_count--;
+	mapping_count--;
 }
 
 static void map(struct sv_peer *peer, struct sv_peer_mapping *mapping, uint64_t offset)
 {
 	uint64_t length = mapping->end - mapping->start;
-	long base = peer->shm->mapping_count == MOST_MAPPINGS ? -1
-							      : syscall(SYS_mmap, NULL, length, PROT_READ | PROT_WRITE,
-									MAP_SHARED, peer->mappings->fd, offset);
+	long base = mapping_count >= MOST_MAPPINGS ? -1
+						   : syscall(SYS_mmap, NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED,
+							     peer->mappings->fd, offset);
 
 	if (base == -1)
 		return;
 	syscall(SYS_madvise, base, length, MADV_DONTFORK);
 	syscall(SYS_madvise, base, length, MADV_DONTDUMP);
 	mapping->base = (char *)base;
-	peer->shm->mapping_count++;
+	mapping_count++;
 }
 
 void sv_mapped_close(struct sv_peer *peer, bool inherited)
@@ -69,7 +71,7 @@ void sv_mapped_close(struct sv_peer *peer, bool inherited)
 	if (!peer->mappings)
 		return;
 	for (unsigned i = 0; i < SV_MAX_EXTENTS && !inherited; i++)
-		unmap(peer, &peer->mappings->by_serial[i]);
+		unmap(&peer->mappings->by_serial[i]);
 	close(peer->mappings->fd);
 	free(peer->mappings);
 }
@@ -99,7 +101,7 @@ const struct sv_peer_mapping *sv_mapped_search(struct sv_peer *peer, const struc
 	mapping = &mappings->by_serial[extent.serial % SV_MAX_EXTENTS];
 	if (mapping->serial != extent.serial || mapping->start != extent.start || mapping->end != extent.end) {
 		mappings->cache.range.use.length = 0;
-		unmap(peer, mapping);
+		unmap(mapping);
 		*mapping = (struct sv_peer_mapping){ extent.start, extent.end, NULL, extent.serial };
 		return NULL;
 	}

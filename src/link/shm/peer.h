@@ -1,14 +1,8 @@
-/* One link to another process, or to this one. Shared by the files of the shared-memory link. */
+/* One link to a shard of another process, or of this one. Shared by the files of the shared-memory link. */
 #pragma once
 
 #include "link/shm/ring.h"
 #include "link/shm/shm.h"
-
-/* What a process writes on the socket after its greeting. */
-enum sv_bell {
-	SV_BELL_LOOK = 'l',
-	SV_BELL_DROPPED = 'd'
-};
 
 /* More frames than this, written with none read in between, are a stream. */
 #define SV_STREAM_FRAMES 8
@@ -16,6 +10,7 @@ enum sv_bell {
 struct sv_peer {
 	struct sv_side *mine, *theirs;  /* the same, on the link to this process; NULL until it has greeted */
 	const struct sv_public *public; /* NULL until it has greeted */
+	const _Atomic uint32_t *sleep;  /* its shard's, in there */
 	struct sv_shm *shm;
 	struct sv_rx_cursor *cursor;
 	uint32_t written, room_until; /* positions in my ring */
@@ -28,15 +23,21 @@ struct sv_peer {
 	bool ack_is_urgent;           /* it answers much, whose sender may be waiting with a full queue */
 	uint32_t burst;               /* frames written since one was read */
 	uint16_t ack_serial;
+	uint16_t endpoint;
 	uint8_t slot;
 	bool streaming;
-	bool touched, owing, self, can_copy;
+	bool offered; /* their next frame has been offered, and must wait */
+	bool touched, owing, can_copy;
+	struct sv_peer
+		*local; /* within this process: the link's other end, which is this one if it leads to the same shard */
 	uint32_t hazard_count;             /* odd while the hazard is up */
 	struct sv_peer_mappings *mappings; /* of its pages, if it runs under --map-memory; otherwise NULL */
 	struct sv_peer *next_touched, *next_owing;
 
 	uint64_t last_kept_ack;
-	uint32_t kick_at; /* how far they had read when last seen to be behind */
+	uint32_t drops_seen;
+	uint32_t waited_busy; /* the copy of theirs that a revocation last waited out */
+	uint32_t kick_at;     /* how far they had read when last seen to be behind */
 	uint8_t kick_step;
 	uint32_t full_at;
 	sv_time full_since, held_since;
@@ -51,23 +52,24 @@ static sv_always_inline bool sv_rx_cursor_has_frame(const struct sv_rx_cursor *c
 	return atomic_load_explicit(cursor->cell, memory_order_acquire) == cursor->stamp;
 }
 
-static inline struct sv_peer *sv_shm_peer(struct sv_shm *shm, unsigned slot)
+static inline struct sv_peer *sv_shm_peer(struct sv_shm *shm, unsigned endpoint)
 {
-	return sv_likely(shm->by_slot[slot] != NULL) ? shm->by_slot[slot] : sv_shm_connect(shm, slot);
+	return sv_likely(shm->by_endpoint[endpoint] != NULL) ? shm->by_endpoint[endpoint]
+							     : sv_shm_connect(shm, endpoint);
 }
 
 /* Odd while it sleeps: see `sleep` in link/public.h. */
 static sv_always_inline uint32_t sv_peer_sleep(const struct sv_peer *peer)
 {
 	/* One that has not greeted yet looks at the ring when it does, and is rung until then in case it just has. */
-	return sv_likely(peer->public != NULL) ? atomic_load_explicit(&peer->public->sleep, memory_order_relaxed)
-					       : (peer->rung_sleep | 1) + 2;
+	return sv_likely(peer->sleep != NULL) ? atomic_load_explicit(peer->sleep, memory_order_relaxed)
+					      : (peer->rung_sleep | 1) + 2;
 }
 
 /* Whether it may be polling, and would then be best served by an ACK that waits for a reply. */
 static sv_always_inline bool sv_peer_can_wait(const struct sv_peer *peer)
 {
-	return !peer->self && !(sv_peer_sleep(peer) & 1);
+	return !peer->local && !(sv_peer_sleep(peer) & 1);
 }
 
 /* Starts reading a peer whose sides are set. */

@@ -29,7 +29,7 @@ sv_noinline void sv_peer_deliver_ack(struct sv_peer *peer, uint64_t ack)
 	struct sv_pkt pkt;
 
 	sv_frame_read_ack(ack, &pkt);
-	peer->shm->user.deliver(&pkt, peer->slot, SV_ANY_DEVICE, false);
+	peer->shm->user.deliver(peer->shm, &pkt, peer->slot, SV_ANY_DEVICE, false);
 }
 
 static uint32_t deliver_packet(struct sv_peer *peer, const struct sv_frame *frame, bool may_wait)
@@ -44,7 +44,8 @@ static uint32_t deliver_packet(struct sv_peer *peer, const struct sv_frame *fram
 	}
 	pkt.fetch = sv_by_ref_fetch;
 	pkt.link = peer;
-	return peer->shm->user.deliver(&pkt, peer->slot, sv_frame_device(frame), may_wait) ? cells : 0;
+	pkt.flags |= peer->offered ? SV_PKT_OFFERED : 0;
+	return peer->shm->user.deliver(peer->shm, &pkt, peer->slot, sv_frame_device(frame), may_wait) ? cells : 0;
 }
 
 /* A frame may be held for a bounded time. After that nothing of its kind is, until the ring has been empty. */
@@ -68,6 +69,7 @@ sv_noinline sv_flatten uint32_t sv_peer_deliver(struct sv_peer *peer)
 		return SV_RING_CELLS - peer->read % SV_RING_CELLS;
 	may_wait = may_hold(peer, &frame);
 	cells = deliver_packet(peer, &frame, may_wait);
+	peer->offered = !cells;
 	if (may_wait)
 		peer->held_since = cells ? 0 : peer->held_since ? peer->held_since : sv_now();
 	peer->batch_bytes += (uint32_t)sv_min(frame.length, SV_BATCH_BYTES);
@@ -105,12 +107,34 @@ static unsigned take_kept_ack(struct sv_peer *peer)
 	return 1;
 }
 
+static unsigned take_drops(struct sv_peer *peer)
+{
+	uint32_t drops = atomic_load_explicit(&peer->theirs->drops, memory_order_acquire);
+
+	if (sv_likely(drops == peer->drops_seen))
+		return 0;
+	peer->drops_seen = drops;
+	peer->shm->user.dropped(peer->shm, peer->slot);
+	return 1;
+}
+
+unsigned sv_shm_receive_local(struct sv_shm *shm)
+{
+	struct sv_peer **peers = &shm->by_endpoint[sv_endpoint(shm->fabric->slot, 0)];
+	unsigned frames = 0;
+
+	for (unsigned i = 0; i < SV_SHARDS && !shm->receiving; i++)
+		if (peers[i] && sv_rx_cursor_has_frame(peers[i]->cursor))
+			frames += shm->user.receive(peers[i]);
+	return frames;
+}
+
 sv_noinline unsigned sv_shm_receive_all(struct sv_shm *shm)
 {
 	unsigned frames = sv_shm_read(shm, shm->user.receive);
 
 	for (unsigned i = 0; i < shm->count && !shm->receiving; i++)
-		frames += take_kept_ack(shm->cursors[i].peer);
+		frames += take_kept_ack(shm->cursors[i].peer) + take_drops(shm->cursors[i].peer);
 	return frames;
 }
 

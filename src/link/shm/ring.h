@@ -46,6 +46,7 @@ struct sv_side {
 	_Alignas(SV_RING_ALIGN) _Atomic uint32_t invites; /* it can wait out the other side's direct copies */
 	_Atomic uint32_t can_copy;                        /* it can copy from the other side's memory */
 	_Atomic uint32_t wants_room;
+	_Atomic uint32_t drops; /* times that it dropped packets, and had no room to say whose */
 
 	_Alignas(4096) struct sv_cell cells[SV_RING_CELLS];
 };

@@ -4,16 +4,12 @@
 
 #define STUCK (200 * SV_MS)
 
-enum {
-	SELF_ROUNDS = 16
-};
-
 static sv_noinline void ring(struct sv_peer *peer)
 {
-	if (peer->self)
-		peer->shm->user.wake();
+	if (peer->local)
+		peer->shm->user.wake(peer->local->shm);
 	else
-		sv_send_byte(peer->watch.fd, SV_BELL_LOOK);
+		sv_send_byte(peer->watch.fd, 0);
 }
 
 sv_noinline void sv_peer_wake(struct sv_peer *peer)
@@ -74,7 +70,7 @@ sv_noinline bool sv_peer_send_kept_ack(struct sv_peer *peer)
 
 enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const struct sv_path *path, uint8_t device)
 {
-	unsigned flags = pkt->flags;
+	unsigned flags = pkt->flags & SV_FRAME_PKT_FLAGS;
 	void *payload;
 
 	if (sv_pkt_is_plain_ack(pkt) && !(flags & SV_PKT_FROM_WIRE)) {
@@ -111,10 +107,8 @@ bool sv_shm_is_caught_up(const struct sv_peer *peer)
 
 void sv_shm_report_drops(struct sv_peer *peer)
 {
-	if (peer->self)
-		peer->shm->user.dropped(peer->slot);
-	else
-		sv_send_byte(peer->watch.fd, SV_BELL_DROPPED);
+	atomic_fetch_add_explicit(&peer->mine->drops, 1, memory_order_release);
+	ring(peer);
 }
 
 bool sv_shm_is_stuck(struct sv_peer *peer)
@@ -129,7 +123,7 @@ bool sv_shm_is_stuck(struct sv_peer *peer)
 	return now - peer->full_since > STUCK;
 }
 
-static sv_noinline void send_due_acks(struct sv_shm *shm, bool idle)
+sv_noinline void sv_shm_send_due_acks(struct sv_shm *shm, bool idle)
 {
 	shm->acks_to_weigh = false;
 	for (struct sv_peer **link = &shm->owing, *peer; (peer = *link);) {
@@ -144,35 +138,17 @@ static sv_noinline void send_due_acks(struct sv_shm *shm, bool idle)
 	}
 }
 
-/* What a process sends to itself it receives at once, which spares the thread. */
-static sv_noinline void serve_self(struct sv_peer *self)
+sv_noinline void sv_shm_wake_peers(struct sv_shm *shm)
 {
-	for (unsigned round = 0; round < SELF_ROUNDS && !self->shm->receiving && self->shm->user.receive(self); round++)
-		if (self->ack)
-			sv_peer_send_kept_ack(self);
-	if (sv_rx_cursor_has_frame(self->cursor))
-		sv_peer_wake(self);
-}
-
-sv_noinline void sv_shm_flush(struct sv_shm *shm, bool idle)
-{
-	struct sv_peer *peer;
-
-	if (idle || shm->acks_to_weigh)
-		send_due_acks(shm, idle);
-	if (!shm->touched)
-		return;
-	peer = shm->by_slot[shm->fabric->slot];
-	if (sv_unlikely(peer && peer->touched))
-		serve_self(peer);
 	/* As in sv_peer_announce(), with one fence for all. */
 	sv_full_fence();
-	for (peer = shm->touched; peer; peer = peer->next_touched) {
+	for (struct sv_peer *peer = shm->touched; peer; peer = peer->next_touched) {
 		peer->touched = false;
-		if (sv_likely(!peer->self))
+		if (sv_likely(!peer->local) || !sv_shm_is_caught_up(peer))
 			sv_peer_wake(peer);
 	}
 	shm->touched = NULL;
+	shm->touched_local = false;
 }
 
 void sv_shm_kick_stalled(struct sv_shm *shm, bool now)
@@ -188,7 +164,7 @@ void sv_shm_kick_stalled(struct sv_shm *shm, bool now)
 		bool late = now;
 		uint32_t consumed;
 
-		if (peer->self || (peer->kick_step == CAUGHT_UP && peer->kick_at == peer->written))
+		if (peer->local == peer || (peer->kick_step == CAUGHT_UP && peer->kick_at == peer->written))
 			continue;
 		consumed = consumed_by(peer);
 		if (consumed == peer->written || atomic_load_explicit(&peer->theirs->fetching, memory_order_relaxed))

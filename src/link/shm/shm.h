@@ -1,4 +1,4 @@
-/* The shared-memory link: a pair of rings for each pair of processes that talk, and a socket to ring a doorbell on. */
+/* One shard's shared-memory links: a pair of rings for each endpoint that it talks to, and a socket as its doorbell. */
 #pragma once
 
 #include "link/fabric.h"
@@ -12,16 +12,19 @@
 #define SV_SHM_MAX_PAYLOAD 32768
 
 struct sv_peer;
+struct sv_shm;
 
 /* What the link tells its user. */
 struct sv_shm_user {
 	/* False leaves the packet in the ring, and is allowed only if `may_wait`. */
-	bool (*deliver)(const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
+	bool (*deliver)(struct sv_shm *shm, const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
 	/* sv_peer_receive(), or a version of it that takes some frames itself. */
 	unsigned (*receive)(struct sv_peer *peer);
-	void (*died)(unsigned slot);
-	void (*dropped)(unsigned slot); /* that process dropped packets, and had no room to say so */
-	void (*wake)(void);             /* the doorbell for frames that this process sent to itself */
+	void (*died)(struct sv_shm *shm, unsigned slot);
+	void (*dropped)(struct sv_shm *shm,
+			unsigned slot);   /* that process dropped packets, and had no room to say so */
+	void (*wake)(struct sv_shm *shm); /* the doorbell for frames from this process. It is called without that
+					     shard's lock. */
 };
 
 /* Where a peer's next frame will appear, and the stamp that it will have. */
@@ -36,31 +39,35 @@ struct sv_shm {
 	struct sv_peer *touched; /* peers that were sent frames and may need waking */
 	struct sv_peer *owing;   /* peers whose ACK is being kept back */
 	bool acks_to_weigh;      /* one of those ACKs may be too urgent to keep */
+	bool touched_local;      /* one of the touched peers is in this process */
+	uint8_t shard;
 	struct sv_shm_user user;
 	struct sv_fabric *fabric;
 	struct sv_poller *poller;
 	struct sv_public *public;
 	int public_fd;
 	int pages_fd; /* under --map-memory; otherwise -1 */
-	unsigned mapping_count;
+
 	uid_t uid;
 	struct sv_watch listener;
 	LIST_HEAD(, sv_peer) peers;
 	bool receiving;
 	sv_time rx_backoff_until; /* a stream was read to its end, and is left alone until then; or 0 */
-	bool deaf;                /* out of descriptors, so not accepting for now */
-	struct sv_peer *by_slot[SV_SLOTS];
-	struct sv_rx_cursor cursors[2 * SV_SLOTS]; /* two processes that connect at once keep both links */
+	sv_time deaf_since;       /* out of descriptors, so not accepting for now; or 0 */
+	struct sv_peer *by_endpoint[SV_ENDPOINTS];
+	struct sv_rx_cursor cursors[2 * SV_ENDPOINTS]; /* two processes that connect at once keep both links */
 };
 
-/* The caller has filled in `user` to `pages_fd`. Returns 0 or an errno. */
+/* The caller has filled in `shard` to `pages_fd`. Returns 0 or an errno. */
 int sv_shm_open(struct sv_shm *shm);
 void sv_shm_close(struct sv_shm *shm);
 /* In a forked child: closes descriptors, and changes nothing that the parent shares. */
 void sv_shm_forget(struct sv_shm *shm);
 
-/* Connects without waiting for the other process. Returns NULL with errno set; ESRCH if the slot is empty. */
-sv_cold struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned slot);
+/* Connects without waiting for the other process. Returns NULL with errno set; ESRCH if nobody is there. */
+sv_cold struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned endpoint);
+/* Links two shards of this process. The caller holds both their locks. Returns 0 or an errno. */
+int sv_shm_connect_shards(struct sv_shm *a, struct sv_shm *b);
 /* Accepts again after running out of descriptors. */
 void sv_shm_listen_again(struct sv_shm *shm);
 
@@ -75,8 +82,12 @@ void sv_shm_report_drops(struct sv_peer *peer);
 /* Whether a peer's ring has been full for so long that datagrams should be dropped rather than wait. */
 bool sv_shm_is_stuck(struct sv_peer *peer);
 
-/* Wakes the peers that were sent frames and are asleep. With `idle`, first sends the ACKs that were kept back. */
-void sv_shm_flush(struct sv_shm *shm, bool idle);
+/* Sends the ACKs that were kept back and are urgent, or with `idle` all of them. */
+void sv_shm_send_due_acks(struct sv_shm *shm, bool idle);
+/* Delivers a batch from each link within this process. Returns the number of frames. */
+unsigned sv_shm_receive_local(struct sv_shm *shm);
+/* Wakes the peers that were sent frames and are asleep. */
+void sv_shm_wake_peers(struct sv_shm *shm);
 
 static sv_always_inline bool sv_shm_needs_flush(const struct sv_shm *shm, bool idle)
 {

@@ -8,9 +8,6 @@ void sv_map_memory_open(void);
 /* Also in a forked child. */
 void sv_map_memory_close(void);
 
-/* The file for peers to map, or -1. */
-int sv_map_memory_fd(void);
-
 /* The host's `cover`. */
 void sv_map_memory_cover(struct sv_mr *mr, const struct sv_region *region);
 

@@ -1,0 +1,59 @@
+/*
+ * Shards. A QP, with its CQs and its SRQ, belongs to one shard, and its data path writes nothing outside it. So the
+ * host can give each shard a lock of its own. Nothing moves between shards: an object that needs two joins them for
+ * good, and they then share a lock.
+ */
+#pragma once
+
+#include "core/adapter.h"
+
+struct sv_shard {
+	TAILQ_HEAD(, sv_qp) ready; /* QPs that have more to send than their last turn allowed */
+	struct sv_timers timers;
+	struct sv_table qps;
+	struct sv_adapter *adapter;
+	struct sv_counters *counters; /* one for each device */
+	uint32_t bindings;
+	uint8_t index;
+};
+
+/* An object's shard. Until something fixes it, the object is on the first and takes no part in traffic. */
+struct sv_binding {
+	_Atomic(struct sv_shard *) shard;
+	bool fixed;
+};
+
+static inline struct sv_shard *sv_binding_shard(const struct sv_binding *binding)
+{
+	return atomic_load_explicit(&binding->shard, memory_order_relaxed);
+}
+
+/* The timers of whatever belongs to the whole process. */
+static inline struct sv_timers *sv_adapter_timers(const struct sv_adapter *adapter)
+{
+	return &adapter->shards[0]->timers;
+}
+
+void sv_shard_init(struct sv_shard *shard, struct sv_adapter *adapter, unsigned index);
+/* Forgets its QPs and timers. */
+void sv_shard_clear(struct sv_shard *shard);
+
+void sv_binding_init(struct sv_binding *binding, const struct sv_adapter *adapter);
+void sv_binding_release(struct sv_binding *binding);
+
+/*
+ * Brings objects under one lock, and returns their shard: `shard`, or else that of the first one that is fixed, or else
+ * the one with the fewest objects. `shard` and any of the bindings may be NULL.
+ */
+struct sv_shard *sv_shard_bind(struct sv_adapter *adapter, struct sv_shard *shard, struct sv_binding *const *bindings,
+			       unsigned count);
+
+/* Gives a QP a number in this shard or, if that is full, in another, which it joins. Returns 0 on failure. */
+uint32_t sv_qp_number_take(struct sv_shard *shard, struct sv_qp *qp);
+void sv_qp_number_release(struct sv_adapter *adapter, uint32_t qp_num);
+
+/* Whether a QP waits for a turn at sending. */
+static inline bool sv_shard_has_work(const struct sv_shard *shard)
+{
+	return !TAILQ_EMPTY(&shard->ready);
+}

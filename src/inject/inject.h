@@ -1,0 +1,70 @@
+/* The state behind --fault's packet faults and outages, and --pcap. It is all under the one lock that the shards then
+ * share. */
+#pragma once
+
+#include "datapath/datapath.h"
+#include "diag/fault_spec.h"
+
+/* A packet with all that is needed to send it. Its payload is in pkt.data, and is not the program's memory. */
+struct sv_held {
+	TAILQ_ENTRY(sv_held) link;
+	sv_time due;
+	struct sv_io *io;
+	struct sv_device *device;
+	struct sv_route route;
+	unsigned slot;
+	bool captured;
+	struct sv_pkt pkt;
+};
+
+TAILQ_HEAD(sv_held_list, sv_held);
+
+/* Packets for one destination that wait out a delay or a full link. */
+struct sv_delay_queue {
+	struct sv_inject *inject;
+	struct sv_held_list packets;
+	unsigned count;
+	struct sv_timer timer;
+};
+
+/* At most one of each QP's packets is in each of these, oldest first. */
+struct sv_hold_queue {
+	struct sv_inject *inject;
+	struct sv_held_list packets;
+	struct sv_timer timer;
+	sv_time wait;
+};
+
+struct sv_outages {
+	sv_time opened_at;
+	uint64_t requests;
+	uint32_t done; /* a bit for each timed rule */
+	bool port_down, peer_lost;
+	struct sv_timer timer;
+};
+
+struct sv_inject {
+	struct sv_service service;
+	struct sv_tap tap;
+	struct sv_datapath *datapath;
+	struct sv_node *node;
+	struct sv_faults faults;
+	struct sv_outages outages;
+	uint64_t seed;
+	uint32_t mads_drawn;
+	int capture_fd; /* or -1 */
+	struct sv_hold_queue overtaken;
+	/*
+	 * A dropped ACK is sent after all if the process leaves before it is asked again. It was then only late, and a
+	 * correct peer does not fail its last request for no better reason than that this side finished first.
+	 */
+	struct sv_hold_queue dropped_acks;
+	struct sv_delay_queue delayed[SV_SLOTS]; /* number 0 is for the wire and for multicast */
+};
+
+void sv_inject_init(struct sv_inject *inject, struct sv_datapath *datapath);
+/*
+ * Once the process has joined: puts the tap in place if the settings ask for it, tells the fabric, and starts the
+ * outages. Returns an errno, with the facts in sv_thread_why().
+ */
+int sv_inject_open(struct sv_inject *inject);

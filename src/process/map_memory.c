@@ -1,0 +1,63 @@
+/* Which regions have their pages moved for peers to map. */
+#include "process/map_memory.h"
+
+#include "os/pages.h"
+#include "os/restartable.h"
+#include "process/runtime.h"
+
+/* While this is on, no peer copies directly. The pages move under the shards' locks, since the device must not write to
+ * them. */
+static void hold_off(bool on)
+{
+	/* Pairs with the acquire in sv_snapshot_take(). */
+	atomic_fetch_add_explicit(&sv_rt.node.public->moves, 1, memory_order_release);
+	if (on)
+		sv_datapath_revoke(&sv_rt.node.adapter, 0, NULL, false);
+}
+
+static unsigned own_threads(void)
+{
+	return sv_rt.datapath.thread.started;
+}
+
+void sv_map_memory_open(void)
+{
+	if (sv_rt.node.settings.map_memory && !sv_rt.datapath.tap && sv_restartable_works())
+		sv_rt.pages =
+			sv_pages_open(&sv_rt.node.public->extents, (struct sv_pages_user){ hold_off, own_threads });
+	sv_rt.datapath.pages_fd = sv_rt.pages ? sv_rt.pages->fd : -1;
+}
+
+void sv_map_memory_close(void)
+{
+	if (sv_rt.pages)
+		sv_pages_close(sv_rt.pages);
+	sv_rt.pages = NULL;
+	sv_rt.datapath.pages_fd = -1;
+}
+
+void sv_map_memory_cover(struct sv_mr *mr, const struct sv_region *region)
+{
+	if (!sv_rt.pages)
+		return;
+	if (!region)
+		sv_pages_release(sv_rt.pages, mr);
+	else if (region->null || (region->access & IBV_ACCESS_ON_DEMAND))
+		return;
+	else if ((region->access & (SV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND)) && !region->dm)
+		sv_pages_hold(sv_rt.pages, mr, (uintptr_t)region->address, region->length);
+	else
+		sv_pages_verify(sv_rt.pages, (uintptr_t)region->address, region->length);
+}
+
+void sv_map_memory_before_fork(void)
+{
+	if (sv_rt.pages)
+		sv_pages_park(sv_rt.pages);
+}
+
+void sv_map_memory_after_fork(void)
+{
+	if (sv_rt.pages)
+		sv_pages_unpark(sv_rt.pages);
+}

@@ -1,0 +1,9 @@
+/* This folder holds the allowances that are made for particular programs. --strict turns each of them off. */
+#pragma once
+
+#include "base/key.h"
+
+#include <sys/uio.h>
+
+/* The adapter's `excuse_key`. */
+bool sv_quirk_ucx_flush(const struct sv_key_use *use, struct iovec *piece);
