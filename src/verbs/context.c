@@ -8,6 +8,7 @@
 #include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/ops.h"
+#include "verbs/vendor.h"
 #include "xrc/xrc.h"
 
 #include <endian.h>
@@ -155,11 +156,12 @@ static void end_object(enum sv_kind kind, struct sv_object *object)
 /* As in the kernel, whatever is left goes with the context. */
 SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
+	sv_vendor_hold(ibv);
 	struct sv_open_context *context = sv_open_context_of(ibv);
 	int error = sv_call_begin(__func__, ibv);
 
 	if (error)
-		return sv_call_end(__func__, error), -1;
+		return sv_vendor_release(ibv, SV_VENDOR_KEPT, sv_call_end(__func__, error)), -1;
 	sv_progress_catch_up_all(&sv_rt.datapath);
 	for (enum sv_kind kind = 0; kind < SV_KINDS; kind++) {
 		for (struct sv_object *object = LIST_FIRST(&context->core.objects[kind]), *next; object;
@@ -175,6 +177,7 @@ SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
 	sv_object_free(&sv_rt.node.adapter, &context->object, context);
 	sv_held_back_explain(&sv_rt.node.adapter);
 	sv_call_end(__func__, 0);
+	sv_vendor_release(ibv, SV_VENDOR_DESTROYED, 0);
 	sv_runtime_release();
 	return 0;
 }

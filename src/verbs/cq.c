@@ -7,6 +7,7 @@
 #include "verbs/checked.h"
 #include "verbs/ops.h"
 #include "verbs/strict.h"
+#include "verbs/vendor.h"
 
 #include <stdlib.h>
 
@@ -114,6 +115,7 @@ void sv_verbs_end_cq(struct sv_cq *cq)
 
 SV_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 {
+	sv_vendor_hold(ibv);
 	struct sv_cq *cq = sv_cq_of(ibv);
 	int error = sv_call_begin(__func__, ibv);
 
@@ -124,7 +126,7 @@ SV_EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 		sv_cq_await_acknowledgements(cq);
 		sv_verbs_end_cq(cq);
 	}
-	return sv_call_end(__func__, error);
+	return sv_vendor_release(ibv, SV_VENDOR_DESTROYED, sv_call_end(__func__, error));
 }
 
 static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
@@ -149,6 +151,7 @@ static int take_event(struct sv_channel *channel, struct ibv_cq **cq, void **cq_
 	const struct sv_binding *binding = &channel->core.binding;
 	int error;
 
+	sv_vendor_catch_up();
 	sv_binding_lock(binding);
 	error = sv_await_event(&sv_rt.datapath, binding, &channel->signal, sv_completion_event_waits, channel);
 	if (!error) {
@@ -156,6 +159,8 @@ static int take_event(struct sv_channel *channel, struct ibv_cq **cq, void **cq_
 		*cq_context = (*cq)->cq_context;
 	}
 	sv_unlock(&sv_io_leader(sv_io_of(sv_binding_shard(binding)))->lock);
+	if (!error)
+		sv_vendor_catch_up();
 	return error;
 }
 

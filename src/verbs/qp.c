@@ -11,6 +11,7 @@
 #include "verbs/call.h"
 #include "verbs/ops.h"
 #include "verbs/strict.h"
+#include "verbs/vendor.h"
 #include "xrc/xrc.h"
 
 static int create_in_runtime(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **qp)
@@ -47,6 +48,7 @@ static int check_parts(const char *verb, const struct ibv_qp_init_attr_ex *attr)
 
 static struct ibv_qp *create(const char *verb, struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
+	sv_vendor_size_qp(attr);
 	struct sv_qp *qp = NULL;
 	int error = sv_call_begin(verb, context);
 	bool is_probe = !error && sv_probes_inline_limit(&sv_rt.node, attr);
@@ -168,6 +170,7 @@ static void note_change(const struct ibv_qp_attr *attr, int mask)
 
 SV_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
+	sv_vendor_hold(qp);
 	bool resets = (attr_mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET;
 	struct consumers locked = resets ? lock_consumers(sv_qp_of(qp)) : (struct consumers){ 0 };
 	int error = sv_call_begin(__func__, qp);
@@ -177,7 +180,7 @@ SV_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int att
 	if (!error)
 		error = modify(sv_qp_of(qp), attr, attr_mask, resets);
 	unlock_consumers(locked);
-	return sv_call_end(__func__, error);
+	return sv_vendor_release(qp, resets ? SV_VENDOR_RESET : SV_VENDOR_KEPT, sv_call_end(__func__, error));
 }
 
 SV_EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int attr_mask,
@@ -213,6 +216,7 @@ void sv_verbs_end_qp(struct sv_qp *qp)
 
 SV_EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 {
+	sv_vendor_hold(ibv);
 	struct sv_qp *qp = sv_qp_of(ibv);
 	struct consumers locked = lock_consumers(qp);
 	int error = sv_call_begin(__func__, ibv);
@@ -231,7 +235,7 @@ SV_EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 		sv_qp_await_acknowledgements(qp);
 		sv_verbs_end_qp(qp);
 	}
-	return sv_call_end(__func__, error);
+	return sv_vendor_release(ibv, SV_VENDOR_DESTROYED, sv_call_end(__func__, error));
 }
 
 SV_EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)

@@ -4,6 +4,7 @@
 #include "verbs/call.h"
 #include "verbs/ops.h"
 #include "verbs/strict.h"
+#include "verbs/vendor.h"
 #include "xrc/xrc.h"
 
 static struct ibv_srq *create(const char *verb, struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
@@ -80,6 +81,7 @@ void sv_verbs_end_srq(struct sv_srq *srq)
 
 SV_EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 {
+	sv_vendor_hold(ibv);
 	struct sv_srq *srq = sv_srq_of(ibv);
 	int error = sv_call_begin(__func__, ibv);
 
@@ -87,7 +89,7 @@ SV_EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 		sv_srq_await_acknowledgements(srq);
 		sv_verbs_end_srq(srq);
 	}
-	return sv_call_end(__func__, error);
+	return sv_vendor_release(ibv, SV_VENDOR_DESTROYED, sv_call_end(__func__, error));
 }
 
 void sv_srq_ops(struct verbs_context *verbs)
