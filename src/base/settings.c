@@ -21,6 +21,8 @@ const struct sv_setting sv_setting_table[] = {
 	{ "devices", "SOFTVERBS_DEVICES", "N", SV_SETTING_DEVICES, FIELD(devices), "show N devices, from 1 to 8" },
 	{ "allow-ptrace", "SOFTVERBS_ALLOW_PTRACE", NULL, SV_SETTING_FLAG, FIELD(allow_ptrace),
 	  "lift Yama's ptrace limit, for single-copy transfers" },
+	{ "no-ptracer", "SOFTVERBS_NO_PTRACER", NULL, SV_SETTING_FLAG, FIELD(no_ptracer),
+	  "keep Yama's limit even within this command" },
 	{ "map-memory", "SOFTVERBS_MAP_MEMORY", NULL, SV_SETTING_FLAG, FIELD(map_memory),
 	  "let local peers map registered memory" },
 	{ "expect-traffic", "SOFTVERBS_EXPECT_TRAFFIC", NULL, SV_SETTING_FLAG, FIELD(expect_traffic),
@@ -37,6 +39,7 @@ const struct sv_setting sv_setting_table[] = {
 	{ "profile", "SOFTVERBS_PROFILE", "NAME-OR-FILE", SV_SETTING_NAME_OR_PATH, FIELD(profile),
 	  "take on another adapter's limits and refusals" },
 	{ "pcap", "SOFTVERBS_PCAP", "FILE", SV_SETTING_FILE, FIELD(pcap), "capture all traffic for Wireshark" },
+	{ NULL, "SOFTVERBS_ROOT", "PROCESS", SV_SETTING_TEXT, FIELD(root), NULL },
 	{ NULL, "SOFTVERBS_RUN_DIR", "DIR", SV_SETTING_FILE, FIELD(run_dir), NULL },
 };
 
@@ -135,6 +138,12 @@ bool sv_settings_read(struct sv_settings *settings, char *(*lookup)(const char *
 				 expected, value);
 			return false;
 		}
+	}
+	if (settings->allow_ptrace && settings->no_ptracer) {
+		snprintf(error, size,
+			 "--allow-ptrace (SOFTVERBS_ALLOW_PTRACE) and --no-ptracer (SOFTVERBS_NO_PTRACER) "
+			 "contradict each other");
+		return false;
 	}
 	if (settings->wire_only && !settings->roce) {
 		snprintf(error, size, "--wire-only (SOFTVERBS_WIRE_ONLY) needs --roce");

@@ -12,6 +12,7 @@ struct sv_settings {
 	bool no_offload;
 	unsigned devices; /* 1 to SV_MAX_DEVICES */
 	bool allow_ptrace;
+	bool no_ptracer;
 	bool map_memory;
 	bool expect_traffic;
 	bool quiet;
@@ -23,6 +24,7 @@ struct sv_settings {
 	bool has_seed;
 	const char *profile;
 	const char *pcap;
+	const char *root;    /* the command's first process, as os/ptracer.h names it */
 	const char *run_dir; /* where a waiting launcher looks for the marks below */
 };
 
@@ -32,6 +34,7 @@ struct sv_settings {
 
 enum sv_setting_kind {
 	SV_SETTING_FLAG,
+	SV_SETTING_TEXT,
 	SV_SETTING_FILE,
 	SV_SETTING_NAME_OR_PATH,
 	SV_SETTING_FABRIC,
@@ -50,7 +53,7 @@ struct sv_setting {
 	const char *help;
 };
 
-#define SV_SETTING_COUNT 18
+#define SV_SETTING_COUNT 20
 extern const struct sv_setting sv_setting_table[SV_SETTING_COUNT];
 
 /* Reads every variable through `lookup`, usually getenv. On a bad value, says why in `error` and returns false. */

@@ -82,8 +82,8 @@ static int exit_status(pid_t child)
 	return child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
 }
 
-/* Has one child read its sibling's memory, as unrelated peers do. Returns 0 or an errno. */
-static int try_cross_memory_attach(bool allow_ptrace)
+/* Has one child read the memory of its sibling, which has named this ptracer or 0. Returns 0 or an errno. */
+static int try_cross_memory_attach(unsigned long ptracer)
 {
 	static char word;
 	int ready[2];
@@ -94,8 +94,7 @@ static int try_cross_memory_attach(bool allow_ptrace)
 
 	if (target == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		if (allow_ptrace)
-			prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+		prctl(PR_SET_PTRACER, ptracer);
 		close(ready[1]);
 		sleep(60);
 		_exit(0);
@@ -121,7 +120,7 @@ static int try_cross_memory_attach(bool allow_ptrace)
 static void check_same_host_path(const struct sv_settings *settings)
 {
 	long scope = read_sysctl("/proc/sys/kernel/yama/ptrace_scope");
-	int error = try_cross_memory_attach(settings->allow_ptrace);
+	int error = try_cross_memory_attach(settings->allow_ptrace ? PR_SET_PTRACER_ANY : 0);
 
 	if (!error) {
 		say(FINE, "cross-memory attach", "allowed");
@@ -129,14 +128,25 @@ static void check_same_host_path(const struct sv_settings *settings)
 		    "shared-memory rings, with a single copy for one-sided and large transfers");
 		return;
 	}
-	say(NOTE, "cross-memory attach", "refused (%s)", strerror(error));
-	if (try_cross_memory_attach(true) == 0)
-		advise("Yama's ptrace_scope refuses it: add --allow-ptrace to `softverbs run`");
+	bool yama_admits = try_cross_memory_attach((unsigned long)getpid()) == 0;
+	bool within_a_run = yama_admits && !settings->no_ptracer;
+
+	if (within_a_run)
+		say(NOTE, "cross-memory attach", "allowed only within one `softverbs run`, by Yama");
+	else
+		say(NOTE, "cross-memory attach", "refused (%s)", strerror(error));
+	if (within_a_run)
+		advise("start all ends from one `softverbs run`, or give each --allow-ptrace");
+	else if (yama_admits)
+		advise("Yama refuses it: drop --no-ptracer, and start all ends from one `softverbs run`");
 	else if (scope >= 2)
-		advise("Yama refuses it: have root set kernel.yama.ptrace_scope to 1, and add --allow-ptrace");
+		advise("Yama refuses it: have root set kernel.yama.ptrace_scope to 1");
 	else
 		advise("a seccomp filter or sandbox refuses it: allow process_vm_readv and process_vm_writev");
-	say(NOTE, "same-host path", "shared-memory rings only: everything works, with two copies of each byte");
+	say(NOTE, "same-host path", "shared-memory rings only%s", within_a_run ? ", between separate commands" : "");
+	advise("everything works, but each byte is copied twice and the target's processor does half the work");
+	advise("a lone WRITE or READ must wake a thread there, so it can take ten times as long");
+	advise("--map-memory makes WRITE, READ and atomics fast, and needs no permission");
 }
 
 static void check_resources(void)

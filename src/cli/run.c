@@ -8,6 +8,7 @@
 
 #include "cli/cli.h"
 #include "os/fabric_dir.h"
+#include "os/ptracer.h"
 
 static int check_interfaces(const char *list)
 {
@@ -53,6 +54,16 @@ static int check_settings(const struct sv_settings *settings)
 	if (!status)
 		status = check_fabric(settings);
 	return status;
+}
+
+/* This process stays the ancestor of all the command's others. A nested run is part of the outer one's command. */
+static int export_root(const struct sv_settings *settings)
+{
+	char root[SV_ROOT_SIZE];
+
+	if (!sv_root_find(settings->root) && sv_root_describe(getpid(), root) && setenv("SOFTVERBS_ROOT", root, 1))
+		return sv_cli_fail(SV_EXIT_SETUP, "cannot set the environment: %s", strerror(errno));
+	return 0;
 }
 
 /* An outer run answers for everything under it. */
@@ -129,6 +140,8 @@ int sv_cli_run(int argc, char **argv)
 		status = sv_run_prepare_diagnostics(&run);
 	if (!status)
 		status = sv_preload_libraries();
+	if (!status)
+		status = export_root(&run.settings);
 	if (status)
 		return status;
 	/* With nothing to do afterwards we become the command, so that even SIGKILL and SIGSTOP reach it. */

@@ -4,9 +4,9 @@
 #include "datapath/routing.h"
 #include "datapath/thread.h"
 #include "link/shm/direct.h"
+#include "os/ptracer.h"
 
 #include <sys/eventfd.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 static bool has_counters(const struct sv_io *io)
@@ -107,8 +107,8 @@ static int open_first_shard(struct sv_datapath *datapath)
 		return sv_refuse_system(errno, "make an eventfd");
 	if ((error = open_shard(datapath->io)))
 		close(datapath->thread.alarm_fd);
-	else if (datapath->node->settings.allow_ptrace)
-		prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+	else
+		sv_ptracer_admit(&datapath->node->settings);
 	return error;
 }
 
