@@ -14,25 +14,59 @@ static const char *const counter_names[] = {
 #undef NAME
 };
 
-static void print_cell(const json_t *value, int width)
+/* A line of text being printed. */
+struct line {
+	int used;
+	int column; /* where the next cell belongs; after one that was too wide it comes later */
+};
+
+static void print_word(struct line *line, int gap, const char *word, int length)
 {
-	if (json_is_integer(value))
-		printf("  %-*" JSON_INTEGER_FORMAT, width, json_integer_value(value));
-	else
-		printf("  %-*s", width, json_is_string(value) ? json_string_value(value) : "-");
+	int start = (int)sv_max(line->column, line->used + gap);
+
+	if (start + length > SV_CLI_COLUMNS) {
+		putchar('\n');
+		line->used = 0;
+		start = (int)sv_min(line->column, SV_CLI_COLUMNS - sv_min(length, SV_CLI_COLUMNS));
+	}
+	printf("%*s%.*s", start - line->used, "", length, word);
+	line->used = start + length;
 }
 
-static void print_text_row(const struct sv_ls_table *table, const json_t *row, bool first)
+/* A list of flags loses their common prefix, and goes on in the next line if it must. */
+static void print_cell(struct line *line, const char *text, int width)
 {
-	if (first) {
-		printf("  %-6s", "");
-		for (const struct sv_ls_column *column = table->columns; column->key; column++)
-			printf("  %-*s", column->width, column->key);
-		putchar('\n');
+	static const char prefix[] = "IBV_ACCESS_";
+
+	for (int gap = 1; *text; gap = 0) {
+		if (strncmp(text, prefix, strlen(prefix)) == 0)
+			text += strlen(prefix);
+		int length = (int)strcspn(text, "|");
+
+		length += text[length] == '|';
+		print_word(line, gap, text, length);
+		text += length;
 	}
-	printf("  %-6s", table->label);
-	for (const struct sv_ls_column *column = table->columns; column->key; column++)
-		print_cell(json_object_get(row, column->key), column->width);
+	line->column += width + 1;
+}
+
+/* With no row, the headings. */
+static void print_text_row(const struct sv_ls_table *table, const json_t *row)
+{
+	struct line line = { .column = 2 };
+
+	print_cell(&line, row ? table->label : "", (int)strlen(table->label));
+	for (const struct sv_ls_column *column = table->columns; column->key; column++) {
+		const json_t *value = json_object_get(row, column->key);
+		char number[24] = "-";
+
+		if (json_is_integer(value))
+			snprintf(number, sizeof(number), "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+		if (row)
+			print_cell(&line, json_is_string(value) ? json_string_value(value) : number, column->width);
+		else
+			print_cell(&line, column->heading ? column->heading : column->key, column->width);
+	}
 	putchar('\n');
 }
 
@@ -69,10 +103,12 @@ static void print_table(const struct sv_member *member, const struct sv_public *
 		if (!row)
 			continue;
 		add_peer_pid(member, row);
+		if (!as_json && first)
+			print_text_row(table, NULL);
 		if (as_json)
 			print_json(first ? "\n    " : ",\n    ", json_incref(row), true);
 		else
-			print_text_row(table, row, first);
+			print_text_row(table, row);
 		json_decref(row);
 		first = false;
 	}
@@ -92,7 +128,7 @@ static void print_process(const struct sv_member *member, bool as_json, bool fir
 			   false);
 	else
 		printf("%spid %d  %s%s%s\n", first ? "" : "\n", (int)member->pid, member->name,
-		       stopped ? "  (stopped)" : "", public ? "" : "  (its objects cannot be read from here)");
+		       stopped ? "  (stopped)" : "", public ? "" : "\n  (its objects cannot be read from here)");
 	for (size_t i = 0; i < SV_LS_TABLES; i++)
 		print_table(member, public, &sv_ls_tables[i], as_json);
 	if (as_json)

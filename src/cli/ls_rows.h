@@ -8,6 +8,7 @@
 struct sv_ls_column {
 	const char *key; /* NULL ends the list */
 	int width;
+	const char *heading; /* if the key is too long for one */
 };
 
 struct sv_ls_table {
