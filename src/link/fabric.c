@@ -20,21 +20,27 @@
 
 _Static_assert(sizeof(struct sv_fabric_page) <= LOCK_FILE_SIZE, "the fabric's page");
 
-static int set_lock(const struct sv_fabric *fabric, short type, uint64_t byte)
+static int set_lock(struct sv_fabric *fabric, short type, uint64_t byte)
 {
 	struct flock lock = { .l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1 };
 
-	if (!fcntl(fabric->locks, F_SETLK, &lock))
-		return 0;
-	return errno == EAGAIN || errno == EACCES ? EADDRINUSE : errno;
+	if (fcntl(fabric->locks, F_SETLK, &lock))
+		return errno == EAGAIN || errno == EACCES ? EADDRINUSE : errno;
+	if (fabric->own_locks.needed && type != F_UNLCK)
+		return sv_own_locks_add(&fabric->own_locks, byte);
+	if (fabric->own_locks.needed)
+		sv_own_locks_remove(&fabric->own_locks, byte);
+	return 0;
 }
 
-/* Some lock in the range; l_type is F_UNLCK if there is none. Asked in this form, the kernel counts our own too. */
-static struct flock find_lock(const struct sv_fabric *fabric, uint64_t first, uint64_t count)
+/* Some lock in the range; l_type is F_UNLCK if there is none. Our own count too. */
+static struct flock find_lock(struct sv_fabric *fabric, uint64_t first, uint64_t count)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = (off_t)first, .l_len = (off_t)count };
 
-	if (!count || (fcntl(fabric->locks, F_OFD_GETLK, &lock) && fcntl(fabric->locks, F_GETLK, &lock)))
+	if (fabric->own_locks.needed && sv_own_locks_find(&fabric->own_locks, first, count, &first))
+		return (struct flock){ .l_type = F_RDLCK, .l_start = (off_t)first, .l_len = 1, .l_pid = getpid() };
+	if (!count || fcntl(fabric->locks, fabric->own_locks.needed ? F_GETLK : F_OFD_GETLK, &lock))
 		lock.l_type = F_UNLCK;
 	return lock;
 }
@@ -112,7 +118,7 @@ int sv_fabric_open(struct sv_fabric *fabric, const char *path, char *error, size
 	uint64_t none = 0;
 	int cause;
 
-	*fabric = (struct sv_fabric){ .locks = -1 };
+	*fabric = (struct sv_fabric){ .locks = -1, .own_locks.mutex = PTHREAD_MUTEX_INITIALIZER };
 	snprintf(fabric->path, sizeof(fabric->path), "%s", path);
 	fabric->directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (fabric->directory >= 0)
@@ -122,6 +128,7 @@ int sv_fabric_open(struct sv_fabric *fabric, const char *path, char *error, size
 		sv_fabric_close(fabric);
 		return complain(fabric, cause, error, size);
 	}
+	fabric->own_locks.needed = fcntl(fabric->locks, F_OFD_GETLK, &(struct flock){ .l_type = F_WRLCK }) != 0;
 	atomic_compare_exchange_strong(&fabric->page->identity, &none, sv_secret() | 1);
 	return 0;
 }
@@ -203,6 +210,7 @@ void sv_fabric_forget(struct sv_fabric *fabric)
 	fabric->page = NULL;
 	fabric->counters = NULL;
 	fabric->slot = 0;
+	sv_own_locks_clear(&fabric->own_locks);
 }
 
 void sv_fabric_close(struct sv_fabric *fabric)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "link/counters.h"
+#include "link/own_locks.h"
 
 #include <limits.h>
 #include <sys/types.h>
@@ -52,6 +53,7 @@ struct sv_fabric {
 	unsigned slot; /* 0 for an onlooker */
 	struct sv_fabric_page *page;
 	struct sv_endpoint_counters *counters;
+	struct sv_own_locks own_locks;
 };
 
 /* The low bits of a process's `tap`. The rest names its capture. */

@@ -3,11 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 /* How many names are tried in a shared directory, where another user may have taken some. */
@@ -54,11 +56,14 @@ static unsigned long outer_uid(void)
 	return uid;
 }
 
+/* Only the kernel's own file system for namespaces gives each one an inode. gVisor makes up a new one at every look. */
 unsigned long long sv_network_namespace(void)
 {
+	static const char path[] = "/proc/thread-self/ns/net";
+	struct statfs system;
 	struct stat st;
 
-	return stat("/proc/thread-self/ns/net", &st) == 0 ? st.st_ino : 0;
+	return statfs(path, &system) == 0 && system.f_type == NSFS_MAGIC && stat(path, &st) == 0 ? st.st_ino : 0;
 }
 
 /*
