@@ -30,7 +30,12 @@ static const char *hex_groups(const void *object, size_t size, char text[HEX_GRO
 static void describe_node(struct sv_sysfs *sysfs, const struct sv_device *device)
 {
 	uint64_t guid = htobe64(device->guid);
-	char text[HEX_GROUPS_SIZE];
+	char text[HEX_GROUPS_SIZE], folder[128];
+
+	/* Not under /sys/devices/virtual, whose devices hwloc leaves out. */
+	snprintf(folder, sizeof(folder), "/sys/devices/softverbs/infiniband/%s", device->ibv.name);
+	sv_sysfs_enter(sysfs, SV_VIEW_SYS);
+	sv_sysfs_link_folder(sysfs, device->ibv.name, folder);
 
 	sv_sysfs_enter(sysfs, SV_VIEW_SYS "/%s", device->ibv.name);
 	sv_sysfs_file(sysfs, "node_type", "1: CA");

@@ -104,6 +104,21 @@ void sv_sysfs_link(struct sv_sysfs *sysfs, const char *name, const char *target)
 		sysfs->failed = true;
 }
 
+/* The link is relative, as the kernel's are: hwloc reads the device's place from its text. */
+void sv_sysfs_link_folder(struct sv_sysfs *sysfs, const char *name, const char *folder)
+{
+	char path[PATH_MAX], target[2 * sizeof(sysfs->folder)] = "";
+	char *end = target;
+
+	if (!locate(sysfs, name, path) || snprintf(path, PATH_MAX, "%s%s/", sysfs->root, folder) >= PATH_MAX)
+		return;
+	make_parents(sysfs, path);
+	for (const char *slash = strchr(sysfs->folder + 1, '/'); slash; slash = strchr(slash + 1, '/'))
+		end = stpcpy(end, "../");
+	snprintf(end, target + sizeof(target) - end, "%s", strchr(folder + 1, '/') + 1);
+	sv_sysfs_link(sysfs, name, target);
+}
+
 void sv_sysfs_remove(struct sv_sysfs *sysfs, const char *name)
 {
 	char path[PATH_MAX];
@@ -112,7 +127,7 @@ void sv_sysfs_remove(struct sv_sysfs *sysfs, const char *name)
 		unlink(path);
 }
 
-/* The view has no links to folders, so this is what the kernel would do. */
+/* By the text alone, so the parent of a device's link is the class, not the folder that the link leads to. */
 void sv_sysfs_simplify(const char *path, char *out)
 {
 	char *end = out;
@@ -147,7 +162,7 @@ static bool name_root(struct sv_sysfs *sysfs)
 	const struct sv_settings *settings = &sysfs->node->settings;
 	uint64_t hash = mix(mix(mix(settings->devices, SOFTVERBS_VERSION), settings->roce), settings->profile);
 
-	return snprintf(sysfs->root, PATH_MAX, "%s/view-%llx-%llu", sysfs->fabric, (unsigned long long)hash,
+	return snprintf(sysfs->root, PATH_MAX, "%s/sysfs-%llx-%llu", sysfs->fabric, (unsigned long long)hash,
 			sv_network_namespace()) < PATH_MAX;
 }
 

@@ -26,6 +26,8 @@ bool sv_sysfs_wants_folder(const struct sv_sysfs *sysfs);
 /* Each makes one entry of the current folder. A file holds one line. */
 sv_printf(3, 4) void sv_sysfs_file(struct sv_sysfs *sysfs, const char *name, const char *format, ...);
 void sv_sysfs_link(struct sv_sysfs *sysfs, const char *name, const char *target);
+/* Makes the entry a link to a new folder of /sys. It must come before anything inside it. */
+void sv_sysfs_link_folder(struct sv_sysfs *sysfs, const char *name, const char *folder);
 void sv_sysfs_remove(struct sv_sysfs *sysfs, const char *name);
 
 /* Describes every device, through the calls above. */

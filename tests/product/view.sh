@@ -2,7 +2,7 @@
 # The view of /sys/class/infiniband and /dev/infiniband, through the shell, coreutils and Python.
 # shellcheck source=../support/lib.sh
 . "$(dirname "$0")/../support/lib.sh"
-sv_need ibv_devinfo ibv_rc_pingpong rdma
+sv_need ibv_devinfo ibv_rc_pingpong lstopo-no-graphics rdma
 sys=/sys/class/infiniband
 port=$sys/softverbs0/ports/1
 
@@ -24,7 +24,7 @@ shows "$port/state" -- bash -c "echo $sys/*/ports/*/state"
 shows "$port/state" -- /usr/bin/python3 -c "import glob; print(*glob.glob('$sys/*/ports/*/state'))"
 shows "$port/state" -- "$SV_BUILD/tests/product/glob" "$sys/*/ports/*/state"
 shows yes -- sh -c 'cd /dev/infiniband && test -c uverbs0 -a -r uverbs0 -a -w /dev/infiniband/uverbs0 && echo yes'
-sv_run long softverbs run -- ls -laR $sys /dev/infiniband/
+sv_run long softverbs run -- ls -laR $sys $sys/softverbs0/ /dev/infiniband/
 sv_refute long '^ls:'
 
 sv_run devinfo softverbs run -- ibv_devinfo
@@ -44,6 +44,10 @@ import json, sys
 assert (link["ifname"], link["port"], link["state"], link["netdev"]) == ("softverbs0", 1, "ACTIVE", "lo"), link'
 sv_run resources softverbs run -- sh -c '! rdma resource'
 sv_expect resources 'not supported'
+
+sv_run topology softverbs run --devices 2 -- lstopo-no-graphics --verbose --only osdev
+sv_expect topology "OpenFabrics.*NodeGUID=$guid.*\"softverbs0\""
+sv_expect topology 'OpenFabrics.*"softverbs1"'
 
 # Other paths, even look-alikes, and modes of new files stay as they are.
 for path in /sys/class $sys/../net ${sys}_verbs ${sys}X /dev/infinibandX ".$sys"; do
