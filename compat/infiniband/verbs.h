@@ -8,6 +8,11 @@
 #define IBV_RATE_1200_GBPS 24
 #endif
 
+/* Two members that a macro cannot add. Each lies in what older headers have as padding after the last one. */
+#define SV_MEMBER_AFTER(object, last) (*(uint32_t *)((char *)(object) + offsetof(__typeof__(*(object)), last) + 4))
+#define SV_DM_HANDLE(dm) SV_MEMBER_AFTER(dm, comp_mask)
+#define SV_PHYS_PORT_CNT_EX(attr) SV_MEMBER_AFTER(attr, xrc_odp_caps)
+
 #ifndef SV_HAVE_IBV_DM_MASK_HANDLE
 #define IBV_DM_MASK_HANDLE 1
 #endif

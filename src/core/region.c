@@ -211,14 +211,14 @@ int sv_dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *at
 	memset(dm->memory, 0, dm->length);
 	dm->ibv.context = context;
 	dm->ibv.comp_mask = IBV_DM_MASK_HANDLE;
-	dm->ibv.handle = ++adapter->last_handle;
+	SV_DM_HANDLE(&dm->ibv) = ++adapter->last_handle;
 	*made = dm;
 	return 0;
 }
 
 int sv_dm_destroy(struct sv_dm *dm)
 {
-	int error = sv_object_check_unused(dm->ibv.context, &dm->object, dm, "device memory", dm->ibv.handle);
+	int error = sv_object_check_unused(dm->ibv.context, &dm->object, dm, "device memory", SV_DM_HANDLE(&dm->ibv));
 
 	if (error)
 		return error;

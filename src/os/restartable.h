@@ -12,7 +12,9 @@
 
 #include <stdatomic.h>
 
-/* They need x86-64, glibc 2.35 and Linux 4.18. Without those the others must not be called. */
+#define SV_RESTARTABLE_NEEDS "it needs x86-64, and the restartable sequences of glibc 2.35 and Linux 4.18"
+
+/* If not, the others must not be called. */
 bool sv_restartable_works(void);
 
 /* The areas do not overlap, and `length` is not 0. A fault on either is a failure, as with sv_copy(). */

@@ -1,6 +1,7 @@
 /* Which regions have their pages moved for peers to map. */
 #include "process/map_memory.h"
 
+#include "diag/log.h"
 #include "os/pages.h"
 #include "os/restartable.h"
 #include "process/runtime.h"
@@ -22,6 +23,8 @@ static unsigned own_threads(void)
 
 void sv_map_memory_open(void)
 {
+	if (sv_rt.node.settings.map_memory && !sv_restartable_works())
+		sv_log_explain(SV_LOG_SETUP, "--map-memory has no effect: " SV_RESTARTABLE_NEEDS);
 	if (sv_rt.node.settings.map_memory && !sv_rt.datapath.tap && sv_restartable_works())
 		sv_rt.pages =
 			sv_pages_open(&sv_rt.node.public->extents, (struct sv_pages_user){ hold_off, own_threads });

@@ -74,7 +74,7 @@ static void describe_extensions(const struct sv_limits *limits, struct ibv_devic
 				    (limits->atomic_write ? DEVICE_ATOMIC_WRITE | DEVICE_FLUSH_GLOBAL : 0);
 	attr->cq_mod_caps = (struct ibv_cq_moderation_caps){ UINT16_MAX, UINT16_MAX };
 	attr->max_dm_size = limits->max_dm_size;
-	attr->phys_port_cnt_ex = 1;
+	SV_PHYS_PORT_CNT_EX(attr) = 1;
 	if (limits->on_demand_paging) {
 		attr->odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
 		attr->odp_caps.per_transport_caps.rc_odp_caps = ODP_ALL;

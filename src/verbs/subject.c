@@ -27,7 +27,7 @@ struct sv_subject_name sv_subject_name(struct sv_subject subject)
 	case SV_KIND_XRCD:
 		return NAME("XRC domain %p", subject.ibv);
 	case SV_KIND_DM:
-		return NAME("device memory %u", AS(ibv_dm)->handle);
+		return NAME("device memory %u", SV_DM_HANDLE(AS(ibv_dm)));
 	case SV_KIND_PD:
 		return NAME("PD %u", AS(ibv_pd)->handle);
 	case SV_KIND_TD:
