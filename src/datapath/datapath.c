@@ -4,6 +4,7 @@
 #include "datapath/routing.h"
 #include "datapath/thread.h"
 #include "link/shm/direct.h"
+#include "os/descriptor.h"
 #include "os/ptracer.h"
 
 #include <sys/eventfd.h>
@@ -102,7 +103,7 @@ static int open_first_shard(struct sv_datapath *datapath)
 {
 	int error;
 
-	datapath->thread.alarm_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	datapath->thread.alarm_fd = sv_own_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (datapath->thread.alarm_fd < 0)
 		return sv_refuse_system(errno, "make an eventfd");
 	if ((error = open_shard(datapath->io)))

@@ -4,6 +4,7 @@
  */
 #include "device/signal_fd.h"
 
+#include "os/descriptor.h"
 #include "os/system.h"
 
 #include <fcntl.h>
@@ -12,7 +13,9 @@
 
 int sv_signal_fd_open(struct sv_signal_fd *signal, const struct sv_adapter *adapter)
 {
-	*signal = (struct sv_signal_fd){ .fd = eventfd(0, EFD_CLOEXEC), .adapter = adapter, .epoch = adapter->epoch };
+	*signal = (struct sv_signal_fd){ .fd = sv_own_fd(eventfd(0, EFD_CLOEXEC)),
+					 .adapter = adapter,
+					 .epoch = adapter->epoch };
 	return signal->fd < 0 ? errno : 0;
 }
 

@@ -2,6 +2,7 @@
 #include "diag/log.h"
 
 #include "base/settings.h"
+#include "os/descriptor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -127,7 +128,7 @@ static void deliver(const char *bytes, size_t size)
 		return;
 	/* Callers may hold locks, and open and write are cancellation points. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	fd = log_path[0] ? open(log_path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666) : -1;
+	fd = log_path[0] ? sv_own_fd(open(log_path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666)) : -1;
 	int to = fd >= 0 ? fd : STDERR_FILENO;
 
 	for (struct deferred *message = take_deferred(), *next; message; message = next) {

@@ -1,6 +1,7 @@
 /* Writes the classic pcap format, with nanosecond stamps, in this host's byte order. */
 #include "diag/pcap.h"
 
+#include "os/descriptor.h"
 #include "packet/roce.h"
 
 #include <errno.h>
@@ -59,7 +60,7 @@ int sv_pcap_open(const char *path, bool fresh, char *error, size_t size)
 		return -1;
 	}
 	/* A capture holds the program's data and keys. */
-	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	int fd = sv_own_fd(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
 	int err = fd < 0 ? errno : join(fd, fresh);
 
 	if (!err)

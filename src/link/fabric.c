@@ -4,6 +4,7 @@
  */
 #include "link/fabric.h"
 
+#include "os/descriptor.h"
 #include "os/system.h"
 
 #include <errno.h>
@@ -120,7 +121,7 @@ int sv_fabric_open(struct sv_fabric *fabric, const char *path, char *error, size
 
 	*fabric = (struct sv_fabric){ .locks = -1, .own_locks.mutex = PTHREAD_MUTEX_INITIALIZER };
 	snprintf(fabric->path, sizeof(fabric->path), "%s", path);
-	fabric->directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	fabric->directory = sv_own_fd(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
 	if (fabric->directory >= 0)
 		fabric->page = sv_file_map(fabric->directory, LOCK_FILE, LOCK_FILE_SIZE, &fabric->locks);
 	cause = fabric->page ? sv_file_reserve(fabric->locks, 0, LOCK_FILE_SIZE) : errno;

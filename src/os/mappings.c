@@ -1,6 +1,8 @@
 /* The two ways of reading /proc/self/maps: by query, and as text. */
 #include "os/mappings.h"
 
+#include "os/descriptor.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -26,7 +28,7 @@ struct query {
 
 int sv_mappings_open(void)
 {
-	return (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
+	return sv_own_fd((int)syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC));
 }
 
 void sv_mappings_start(struct sv_mappings *walk, int fd, uint64_t address)

@@ -1,6 +1,8 @@
 /* Interfaces from getifaddrs, and routes from a UDP socket that is connected but never used. */
 #include "os/netif.h"
 
+#include "os/descriptor.h"
+
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -118,7 +120,7 @@ static bool describe(int fd, const struct ifaddrs *entry, struct sv_netif_addr *
 
 static int collect(const struct ifaddrs *all, const char *names, struct sv_netif_addr *out, int max)
 {
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = sv_socket(AF_INET, SOCK_DGRAM, 0);
 	int count = 0;
 
 	if (fd < 0)
@@ -175,7 +177,7 @@ int sv_netif_route(const uint8_t dgid[16], unsigned scope, uint8_t sgid[16])
 {
 	union sv_sockaddr addr;
 	socklen_t length = sv_sockaddr_from_gid(&addr, dgid, DISCARD_PORT, scope);
-	int fd = socket(addr.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = sv_socket(addr.any.sa_family, SOCK_DGRAM, 0);
 	int result = 0;
 
 	if (fd < 0)

@@ -1,6 +1,7 @@
 /* The bookkeeping of moved pages. Each extent lies within one hold at least, and goes when none contains it. */
 #include "os/pages.h"
 
+#include "os/descriptor.h"
 #include "os/remap.h"
 
 #include <fcntl.h>
@@ -20,7 +21,7 @@ static bool create_file(struct sv_pages *pages)
 	/* Going past this limit would raise SIGXFSZ. */
 	if (getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur < SV_EXTENT_FILE_BYTES)
 		return false;
-	pages->fd = memfd_create("softverbs-pages", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	pages->fd = sv_own_fd(memfd_create("softverbs-pages", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (pages->fd < 0 || ftruncate(pages->fd, SV_EXTENT_FILE_BYTES) ||
 	    fcntl(pages->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) || fstat(pages->fd, &status))
 		return false;

@@ -1,6 +1,8 @@
 /* The poller, on epoll. */
 #include "os/poller.h"
 
+#include "os/descriptor.h"
+
 #include <errno.h>
 #include <sys/epoll.h>
 
@@ -10,7 +12,7 @@ enum {
 
 int sv_poller_open(struct sv_poller *poller)
 {
-	poller->fd = epoll_create1(EPOLL_CLOEXEC);
+	poller->fd = sv_own_fd(epoll_create1(EPOLL_CLOEXEC));
 	return poller->fd < 0 ? errno : 0;
 }
 

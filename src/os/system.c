@@ -2,6 +2,7 @@
 #include "os/system.h"
 
 #include "base/random.h"
+#include "os/descriptor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -128,7 +129,7 @@ void *sv_shared_create(const char *name, size_t size, bool read_only, int *fd)
 	void *mapping;
 	int error;
 
-	*fd = may_grow_to(size) ? memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING) : -1;
+	*fd = may_grow_to(size) ? sv_own_fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING)) : -1;
 	if (*fd < 0)
 		return NULL;
 	if (!ftruncate(*fd, (off_t)size) && !fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) &&
@@ -167,7 +168,7 @@ void *sv_file_map(int directory, const char *name, size_t size, int *fd)
 	void *mapping;
 	int error;
 
-	*fd = (int)syscall(SYS_openat, directory, name, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+	*fd = sv_open_at(directory, name);
 	if (*fd < 0)
 		return NULL;
 	if (may_grow_to(size) && !ftruncate(*fd, (off_t)size) && (mapping = map(*fd, size, true)))

@@ -1,6 +1,7 @@
 /* rpoll() and rselect(). */
 #include "rsocket/poll.h"
 
+#include "os/descriptor.h"
 #include "os/system.h"
 
 #include <errno.h>
@@ -79,7 +80,7 @@ static int look(struct pollfd *fds, size_t count)
 
 static void begin_vigil(struct vigil *vigil, const struct pollfd *fds)
 {
-	vigil->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	vigil->bell = sv_own_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	vigil->kernel_fds[vigil->count] = (struct pollfd){ .fd = vigil->bell, .events = POLLIN };
 	for (size_t i = 0; i < vigil->count; i++) {
 		struct watch *watch = &vigil->watches[i];

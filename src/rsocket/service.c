@@ -1,6 +1,7 @@
 /* The service thread: it turns CM events, completion events and readable descriptors into calls on sockets. */
 #include "rsocket/service.h"
 
+#include "os/descriptor.h"
 #include "rsocket/queues.h"
 
 #include <errno.h>
@@ -167,10 +168,10 @@ static int open_completion_channels(void)
 
 static int open_channels(void)
 {
-	service.epoll = epoll_create1(EPOLL_CLOEXEC);
+	service.epoll = sv_own_fd(epoll_create1(EPOLL_CLOEXEC));
 	if (service.epoll < 0)
 		return -errno;
-	service.stop = eventfd(0, EFD_CLOEXEC);
+	service.stop = sv_own_fd(eventfd(0, EFD_CLOEXEC));
 	if (service.stop < 0)
 		return -errno;
 	service.cm_channel = rdma_create_event_channel();

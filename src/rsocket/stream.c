@@ -1,6 +1,7 @@
 /* A stream rsocket's CM id: binding, connecting, the events that follow, and keepalive. */
 #include "rsocket/stream.h"
 
+#include "os/descriptor.h"
 #include "rsocket/service.h"
 
 #include <errno.h>
@@ -223,7 +224,7 @@ int sv_rs_stream_keep_alive(struct sv_rs_stream *stream)
 	if (stream->keepalive_timer < 0) {
 		if (!options->keepalive)
 			return 0;
-		int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+		int timer = sv_own_fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
 		int result = timer < 0 ? -errno : sv_rs_service_watch(&stream->socket, timer);
 
 		if (result != 0) {

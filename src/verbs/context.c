@@ -4,6 +4,7 @@
 #include "device/events.h"
 #include "device/port.h"
 #include "diag/call_faults.h"
+#include "os/descriptor.h"
 #include "quirks/held_back.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
@@ -72,7 +73,7 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate the context");
 	verbs = &context->core.verbs;
 	/* Programs duplicate and inspect cmd_fd, so it is a real descriptor, though it takes no commands. */
-	verbs->context.cmd_fd = open("/", O_PATH | O_CLOEXEC);
+	verbs->context.cmd_fd = sv_own_fd(open("/", O_PATH | O_CLOEXEC));
 	error = verbs->context.cmd_fd < 0 ? errno : sv_signal_fd_open(&context->signal, &sv_rt.node.adapter);
 	if (error) {
 		if (verbs->context.cmd_fd >= 0)

@@ -2,6 +2,7 @@
 #include "device/events.h"
 #include "os/system.h"
 
+#include "os/descriptor.h"
 #include "xrc/xrc.h"
 
 #include <fcntl.h>
@@ -56,8 +57,8 @@ static int pin(int fd)
 	int pinned;
 
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	pinned = open(path, O_PATH | O_CLOEXEC);
-	return pinned >= 0 ? pinned : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	pinned = sv_own_fd(open(path, O_PATH | O_CLOEXEC));
+	return pinned >= 0 ? pinned : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 }
 
 static int open_by_inode(struct sv_xrcd *xrcd, const struct ibv_xrcd_init_attr *attr)

@@ -3,6 +3,7 @@
 #include "link/roce/udp_port.h"
 
 #include "link/roce/udp_socket.h"
+#include "os/descriptor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +12,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #define BTH_SLOT_AT 5
@@ -48,32 +48,32 @@ uint32_t sv_udp_network(void)
 	return stat("/proc/thread-self/ns/net", &network) ? 0 : (uint32_t)network.st_ino;
 }
 
-/* The 1 is the version of the set's layout and steering. */
-static struct sockaddr_un fd_server_address(int fabric_dir)
-{
-	struct sockaddr_un addr = { .sun_family = AF_UNIX };
+struct file_name {
+	char text[32];
+};
 
-	snprintf(addr.sun_path, sizeof(addr.sun_path), "/proc/thread-self/fd/%d/roce.1.%u", fabric_dir,
-		 sv_udp_network());
-	return addr;
+/* The 1 is the version of the set's layout and steering. */
+static struct file_name name_of(const char *suffix)
+{
+	struct file_name name;
+
+	snprintf(name.text, sizeof(name.text), "roce.1.%u%s", sv_udp_network(), suffix);
+	return name;
 }
 
 static int open_unix(void)
 {
-	return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	return sv_socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
 }
 
 static int open_fd_server(struct sv_udp_port *port, int fabric_dir)
 {
-	struct sockaddr_un addr = fd_server_address(fabric_dir);
 	int error;
 
 	port->set.fd_server = open_unix();
 	if (port->set.fd_server < 0)
 		return errno;
-	unlink(addr.sun_path);
-	if (!bind(port->set.fd_server, (struct sockaddr *)&addr, sizeof(addr)) &&
-	    !listen(port->set.fd_server, SV_SLOTS))
+	if (!sv_bind_at(port->set.fd_server, fabric_dir, name_of("").text) && !listen(port->set.fd_server, SV_SLOTS))
 		return 0;
 	error = errno;
 	close(port->set.fd_server);
@@ -131,22 +131,24 @@ static void cancel_fd_request(struct sv_udp_port *port)
 
 static int fd_request(struct sv_udp_port *port, int fabric_dir)
 {
-	struct sockaddr_un addr = fd_server_address(fabric_dir);
-
 	port->fd_request = open_unix();
 	if (port->fd_request < 0)
 		return errno;
 	port->requested = true;
-	if (!connect(port->fd_request, (struct sockaddr *)&addr, sizeof(addr)))
+	if (!sv_connect_at(port->fd_request, fabric_dir, name_of("").text))
 		return EINPROGRESS;
 	cancel_fd_request(port);
 	return EADDRINUSE;
 }
 
 /* Keeps the descriptors if they are the whole set, and otherwise closes them. */
-static bool adopt(struct sv_udp_port *port, const int *fds, size_t count)
+static bool adopt(struct sv_udp_port *port, int *fds, size_t count)
 {
-	if (count < PASSED) {
+	bool whole = count == PASSED;
+
+	for (size_t i = 0; i < count; i++)
+		whole &= (fds[i] = sv_own_fd(fds[i])) >= 0;
+	if (!whole) {
 		close_all(fds, count);
 		return false;
 	}
@@ -192,10 +194,7 @@ int sv_udp_port_join(struct sv_udp_port *port, int fabric_dir, bool offload)
 /* The file has a struct sv_udp_set for each slot. */
 static int open_list(int fabric_dir)
 {
-	char path[sizeof(struct sockaddr_un) + sizeof(".fds")];
-
-	snprintf(path, sizeof(path), "%s.fds", fd_server_address(fabric_dir).sun_path);
-	return open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	return sv_open_at(fabric_dir, name_of(".fds").text);
 }
 
 bool sv_udp_port_publish(const struct sv_udp_port *port, int fabric_dir, unsigned slot)
@@ -237,7 +236,7 @@ bool sv_udp_port_serve(struct sv_udp_port *port)
 	rights->cmsg_level = SOL_SOCKET;
 	rights->cmsg_type = SCM_RIGHTS;
 	memcpy(CMSG_DATA(rights), &port->set, sizeof(port->set));
-	while ((newcomer = accept4(port->set.fd_server, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0) {
+	while ((newcomer = sv_accept(port->set.fd_server)) >= 0) {
 		/* If too many descriptors are in flight this fails, and the newcomer asks again. */
 		sendmsg(newcomer, &message.header, MSG_NOSIGNAL);
 		close(newcomer);

@@ -1,6 +1,7 @@
 /* Each probe has a socket of its own, since an ICMP error would fail the next send on a shared one. */
 #include "link/roce/udp_probe.h"
 
+#include "os/descriptor.h"
 #include "os/netif.h"
 
 #include <errno.h>
@@ -34,7 +35,7 @@ static bool send_from(int fd, const struct sv_pkt *pkt, const struct sv_path *pa
 
 int sv_udp_probe(const struct sv_pkt *pkt, const struct sv_path *path)
 {
-	int fd = socket(sv_path_is_ipv4(path) ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	int fd = sv_socket(sv_path_is_ipv4(path) ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_NONBLOCK, 0);
 
 	if (fd < 0 || send_from(fd, pkt, path))
 		return fd;

@@ -1,6 +1,7 @@
 /* Socket options, which decide what the kernel puts in the IP header and what it tells us of one. */
 #include "link/roce/udp_socket.h"
 
+#include "os/descriptor.h"
 #include "os/netif.h"
 #include "packet/envelope.h"
 
@@ -60,11 +61,11 @@ static bool prepare_to_receive(int fd, bool ipv4)
 
 int sv_udp_open_receiver(bool first, bool offload)
 {
-	int fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	int fd = sv_socket(AF_INET6, SOCK_DGRAM | SOCK_NONBLOCK, 0);
 	bool ipv4 = fd < 0 && errno == EAFNOSUPPORT;
 
 	if (ipv4)
-		fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+		fd = sv_socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
 	if (fd < 0)
 		return -errno;
 	if (offload)
@@ -80,7 +81,7 @@ int sv_udp_open_group(const uint8_t mgid[16], unsigned ifindex)
 {
 	struct group_req request = { .gr_interface = ifindex };
 	bool ipv4 = sv_gid_is_ipv4_group(mgid);
-	int fd = socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	int fd = sv_socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_NONBLOCK, 0);
 	union sv_sockaddr addr;
 	socklen_t length = sv_sockaddr_from_gid(&addr, mgid, SV_ROCE_PORT, ifindex);
 
@@ -117,7 +118,7 @@ static bool prepare_to_send(int fd, bool ipv4)
 
 int sv_udp_open_sender(bool ipv4, uint16_t *port)
 {
-	int fd = socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = sv_socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM, 0);
 	unsigned start = (unsigned)getpid() * 61;
 
 	if (fd < 0)
