@@ -30,6 +30,7 @@ find_library(DEFLATE_STATIC libdeflate.a REQUIRED)
 
 add_subdirectory(src)
 add_subdirectory(profiles)
+include(cmake/kit.cmake)
 
 if(NOT SOFTVERBS_TESTS)
   return()

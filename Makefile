@@ -1,14 +1,18 @@
 # The commands that people type. CMake does the building; ARGS goes to ctest or to the target's script.
 BUILD ?= build
+# For `make package`: amd64 or arm64. Other tools leave an ARCH in the environment, which does not count.
+ARCH =
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?= -DSOFTVERBS_WERROR=OFF
 
 BUILD_TARGET = cmake --build $(BUILD) --parallel $(JOBS) --target
 CTEST = cd $(BUILD) && ctest --output-on-failure --no-tests=error
+FULL_PREFIX = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 export BUILD
 
-.PHONY: all configure everything demo test lint interop conda soak fuzz bench bench-rxe install package clean
+.PHONY: all configure everything demo test lint interop conda soak fuzz bench bench-rxe install uninstall package clean
+.PHONY: kit portability debian13
 .NOTPARALLEL:
 
 all: configure
@@ -53,11 +57,31 @@ bench: setup-bench everything
 bench-rxe: setup-bench setup-guest everything
 	bench/run --rxe $(ARGS)
 
-install: all
-	umask 022 && cmake --install $(BUILD) --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+kit: configure
+	$(BUILD_TARGET) kit
 
-package: all
+install: kit
+	umask 022 && cmake --install $(BUILD) --prefix "$(FULL_PREFIX)"
+
+uninstall: kit
+	tools/uninstall "$(FULL_PREFIX)"
+
+# Without micromamba there is no glibc 2.28 to build against.
+ifeq ($(ARCH)$(shell command -v micromamba),)
+package: kit
+	@echo "package: micromamba is not installed, so these packages need this machine's glibc or a newer one" >&2
 	tools/package
+else
+package: setup-build setup-package $(if $(filter arm64,$(ARCH)),setup-arm64)
+	tools/portable $(ARCH)
+	BUILD=$(BUILD)/portable-$(or $(ARCH),$(shell dpkg --print-architecture)) tools/package $(BUILD)
+endif
+
+portability: setup-package setup-arm64 setup-portability everything
+	set -e; for check in $(or $(ARGS),old-headers old-glibc arm64 gvisor); do tests/port/$$check; done
+
+debian13: setup-package
+	tests/port/debian trixie
 
 clean:
 	rm -rf $(BUILD) build-*

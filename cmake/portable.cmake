@@ -1,6 +1,7 @@
-# A toolchain for glibc 2.28, on the machine's own architecture or another. tools/portable makes the root and sets these two.
+# A toolchain for glibc 2.28, on the machine's own architecture or another. tools/portable makes the root and sets these.
 list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES SV_MACHINE SV_ROOT)
 
+set(SV_ARCHITECTURE ${SV_ARCHITECTURE} CACHE STRING "Debian's name for the machine, which tools/package reads")
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR ${SV_MACHINE})
 set(CMAKE_C_COMPILER ${SV_MACHINE}-linux-gnu-gcc)

@@ -22,10 +22,12 @@ function(sv_version_script target script)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
 
-# sv_alias(TARGET): an empty library named without the number, which is what some programs dlopen.
+# sv_alias(TARGET): an empty library named without the number, which is what some programs dlopen. That is only its
+# soname, since the file of that name is the link that -l needs.
 macro(sv_alias target)
-  sv_preloaded(${target}_alias lib${target}.so ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
-  target_link_options(${target}_alias PRIVATE LINKER:--no-as-needed)
+  sv_preloaded(${target}_alias lib${target}-alias.so ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+  set_target_properties(${target}_alias PROPERTIES NO_SONAME ON)
+  target_link_options(${target}_alias PRIVATE LINKER:--no-as-needed,-soname,lib${target}.so)
   target_link_libraries(${target}_alias PRIVATE sv_lib${target})
 endmacro()
 file(CONFIGURE OUTPUT empty.c CONTENT "typedef int empty;\n")
@@ -71,7 +73,9 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS shim/*.c)
 if(sources)
   sv_preloaded(sv_shim libsoftverbs-shim.so ${sources})
-  target_link_libraries(sv_shim PRIVATE sv_libibverbs ${CMAKE_DL_LIBS})
+  target_link_libraries(sv_shim PRIVATE sv_libibverbs sv_os)
+  # Its wrappers must end in a jump, in every kind of build.
+  set_source_files_properties(shim/dlopen.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all;-fno-stack-protector")
 endif()
 
 set(sanitizer_runtime "")

@@ -18,8 +18,6 @@ enum {
 /* The width that tables keep to. */
 #define SV_CLI_COLUMNS 80
 
-#define SV_MAP_MEMORY_NEEDS "it needs x86-64, and the restartable sequences of glibc 2.35 and Linux 4.18"
-
 /* Prints one line on stderr, after "softverbs: ", and returns `status`. */
 sv_printf(2, 3) int sv_cli_fail(int status, const char *format, ...);
 
@@ -27,6 +25,7 @@ sv_printf(2, 3) int sv_cli_fail(int status, const char *format, ...);
 int sv_cli_run(int argc, char **argv);
 int sv_cli_ls(int argc, char **argv);
 int sv_cli_top(int argc, char **argv);
+int sv_cli_sysfs(int argc, char **argv);
 int sv_cli_doctor(int argc, char **argv);
 
 /* The trials of `doctor`, each through `softverbs run`. `self` is this program. They return whether it worked. */
@@ -61,6 +60,16 @@ int sv_setenv_joined(const char *variable, const char *first, char separator, co
 
 /* Checks --fault and --profile, starts the capture and picks a seed. Returns 0 or an exit status. */
 int sv_run_prepare_diagnostics(const struct sv_run *run);
+
+/* Says what cannot work here. Returns whether the command can load our libraries at all. */
+bool sv_run_warn(const struct sv_run *run);
+
+#define SV_YAMA_SCOPE "/proc/sys/kernel/yama/ptrace_scope"
+/* -1 if there is no such file. */
+long sv_read_sysctl(const char *path);
+
+/* Writes the folder of our libraries, in PATH_MAX bytes. Returns 0 or an exit status. */
+int sv_find_libraries(char *folder);
 
 /* Makes every program started from now on load our libraries. Returns 0 or an exit status. */
 int sv_preload_libraries(void);

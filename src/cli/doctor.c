@@ -50,8 +50,7 @@ static void advise(const char *advice)
 	printf("%-26s %s\n", "", advice);
 }
 
-/* -1 if there is no such file. */
-static long read_sysctl(const char *path)
+long sv_read_sysctl(const char *path)
 {
 	FILE *file = fopen(path, "re");
 	char line[32];
@@ -119,7 +118,7 @@ static int try_cross_memory_attach(unsigned long ptracer)
 
 static void check_same_host_path(const struct sv_settings *settings)
 {
-	long scope = read_sysctl("/proc/sys/kernel/yama/ptrace_scope");
+	long scope = sv_read_sysctl(SV_YAMA_SCOPE);
 	int error = try_cross_memory_attach(settings->allow_ptrace ? PR_SET_PTRACER_ANY : 0);
 
 	if (!error) {
@@ -225,7 +224,7 @@ static void check_map_memory(void)
 	if (sv_restartable_works())
 		say(FINE, "--map-memory", "works");
 	else
-		say(NOTE, "--map-memory", "has no effect: " SV_MAP_MEMORY_NEEDS);
+		say(NOTE, "--map-memory", "has no effect: " SV_RESTARTABLE_NEEDS);
 }
 
 static void run_trials(void)

@@ -19,7 +19,7 @@
  */
 static const char *const libraries[] = { SOFTVERBS_PRELOAD };
 
-static int find_libraries(char *folder)
+int sv_find_libraries(char *folder)
 {
 	char self[PATH_MAX], relative[PATH_MAX + sizeof(SOFTVERBS_LIBRARY_DIR)];
 
@@ -107,7 +107,7 @@ int sv_preload_libraries(void)
 	char folder[PATH_MAX];
 	char *value = NULL;
 	size_t length;
-	int status = find_libraries(folder);
+	int status = sv_find_libraries(folder);
 
 	if (!status && strpbrk(folder, SEPARATORS "$"))
 		status = replace_with_link(folder);

@@ -138,7 +138,7 @@ int sv_cli_run(int argc, char **argv)
 		status = check_settings(&run.settings);
 	if (!status)
 		status = sv_run_prepare_diagnostics(&run);
-	if (!status)
+	if (!status && sv_run_warn(&run))
 		status = sv_preload_libraries();
 	if (!status)
 		status = export_root(&run.settings);

@@ -22,6 +22,9 @@
 #include "base/sysfs_view.h"
 #include "shim/next.h"
 
+/* By naming this, a program that is linked with -lsoftverbs keeps the shim. */
+SV_EXPORT const char softverbs_shim[] = SOFTVERBS_VERSION;
+
 /* X(result, name, parameters, arguments) for each call that needs only its `path` replaced. */
 #define PLAIN_CALLS(X)                                                                                                 \
 	X(int, access, (const char *path, int mode), (path, mode))                                                     \

@@ -22,7 +22,7 @@ sv_script_test(product_view view.sh LABELS outside)
 sv_program(loopback SOURCES loopback.c)
 sv_script_test(product_debuggers debuggers.sh LABELS outside)
 
-add_test(NAME product_package COMMAND ${PROJECT_SOURCE_DIR}/tools/package)
+add_test(NAME product_package COMMAND ${PROJECT_SOURCE_DIR}/tools/package ${PROJECT_BINARY_DIR}/packages)
 set_tests_properties(product_package PROPERTIES ENVIRONMENT BUILD=${PROJECT_BINARY_DIR} FIXTURES_SETUP packages
   LABELS outside)
 sv_script_test(product_install install.sh LABELS outside)

@@ -4,10 +4,10 @@
 . "$(dirname "$0")/../support/lib.sh"
 sv_need dpkg-deb ib_write_bw man
 
-dpkg-deb -x "$SV_BUILD"/softverbs*.deb root
+dpkg-deb -x "$SV_BUILD"/packages/softverbs*.deb root
 mkdir moved
-tar -C moved --strip-components=1 -xf "$SV_BUILD"/softverbs*.tar.gz
-[[ $(ls root) == usr && $(ls root/usr/lib) == softverbs ]] || sv_fail "the .deb has files outside their place"
+tar -C moved --strip-components=1 -xf "$SV_BUILD"/packages/softverbs*.tar.gz
+[[ $(ls root) == usr && $(cd root/usr/lib && echo *) == 'cmake pkgconfig softverbs' ]] || sv_fail "the .deb has files outside their place"
 
 for prefix in "$PWD/root/usr" "$PWD/moved"; do
 	sv_server=("$prefix/bin/softverbs" run --profile mlx5 --)
@@ -20,4 +20,7 @@ for prefix in "$PWD/root/usr" "$PWD/moved"; do
 	sv_expect manual SOFTVERBS_FABRIC
 	sv_refute manual 'warning|@PROJECT'
 	[[ -s $prefix/share/bash-completion/completions/softverbs ]] || sv_fail "$prefix has no completion"
+	for notice in libdeflate jansson uthash; do
+		grep -q Copyright "$prefix/share/doc/softverbs/notices/$notice" || sv_fail "$prefix lacks the notice of $notice"
+	done
 done

@@ -34,7 +34,7 @@ MAY_INCLUDE = {
     "verbs": "base core engine os diag device xrc datapath mcast inject quirks process",
     "rdmacm": "base os process/private.h",
     "rsocket": "base os",
-    "shim": "base",
+    "shim": "base os/executable.h",
     "cli": "base os diag link packet/envelope.h",
     "selftest": "",
 }

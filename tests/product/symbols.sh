@@ -17,13 +17,16 @@ exports "$lib/libibverbs.so.1" | grep -v '@@SOFTVERBS_PRIVATE$' >actual
 	printf '%s\n' verbs_register_driver_{10..99} __asan_default_options
 } | sort | diff - actual || sv_fail "libibverbs.so.1 lacks what is marked <, and should not export what is marked >"
 exports "$lib/librdmacm.so.1" | diff <(sort "$abi/librdmacm.txt") - || sv_fail "the exports of librdmacm.so.1 differ"
-for alias in libibverbs.so librdmacm.so; do
+for alias in libibverbs-alias.so librdmacm-alias.so; do
 	[[ -z $(exports "$lib/$alias") ]] || sv_fail "$alias should be empty"
 done
 
 for library in "$lib"/*.so*; do
+	# Those are for the linker.
+	[[ ! -L $library && $library != */libsoftverbs.so ]] || continue
+	soname=${library##*/}
 	dynamic=$(readelf -d "$library")
-	[[ $dynamic == *"soname: [${library##*/}]"* ]] || sv_fail "$library has another soname"
+	[[ $dynamic == *"soname: [${soname/-alias/}]"* ]] || sv_fail "$library has another soname"
 	[[ $dynamic == *NODELETE* ]] || sv_fail "dlclose could unmap $library"
 	if grep NEEDED <<<"$dynamic" | grep -Ev '\[(libc\.so|ld-linux|libibverbs\.so\.1|librdmacm\.so\.1)'; then
 		sv_fail "$library needs more than glibc"
