@@ -3,13 +3,15 @@
  *   polling ROUNDS
  *
  * Each way has a CQ, and a QP that sends empty messages to itself. They take turns, so that all meet the same machine.
- * "few" is wr_id, status and byte_len. "all" is every field of struct ibv_wc that the extended interface can read. */
+ * "few" is wr_id, status and byte_len. "all" is every field of struct ibv_wc that the extended interface can read.
+ * "stamped" reads few, from a CQ that asked for all and for both timestamps. */
 #include "device.h"
 
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
+#define TIMESTAMPS (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 #define FILL 256 /* completions in one timing */
 
 struct loop {
@@ -83,18 +85,22 @@ static const struct way {
 	const char *name;
 	bool extended, all;
 	int batch;
+	uint64_t wc_flags;
 } ways[] = {
-	{ "classic_few_1", false, false, 1 },   { "extended_few_1", true, false, 1 },
-	{ "classic_few_16", false, false, 16 }, { "extended_few_16", true, false, 16 },
-	{ "classic_all_16", false, true, 16 },  { "extended_all_16", true, true, 16 },
+	{ "classic_few_1", false, false, 1, 0 },
+	{ "extended_few_1", true, false, 1, IBV_WC_EX_WITH_BYTE_LEN },
+	{ "classic_few_16", false, false, 16, 0 },
+	{ "extended_few_16", true, false, 16, IBV_WC_EX_WITH_BYTE_LEN },
+	{ "classic_all_16", false, true, 16, 0 },
+	{ "extended_all_16", true, true, 16, IBV_WC_STANDARD_FLAGS },
+	{ "extended_stamped_16", true, false, 16, IBV_WC_STANDARD_FLAGS | TIMESTAMPS },
 };
 
 #define WAYS (sizeof(ways) / sizeof(ways[0]))
 
 static struct loop open_loop(const struct bench_device *device, const struct way *way)
 {
-	struct ibv_cq_init_attr_ex attr = { .cqe = FILL,
-					    .wc_flags = way->all ? IBV_WC_STANDARD_FLAGS : IBV_WC_EX_WITH_BYTE_LEN };
+	struct ibv_cq_init_attr_ex attr = { .cqe = FILL, .wc_flags = way->wc_flags };
 	struct loop loop = { .extended_cq = way->extended ? ibv_create_cq_ex(device->context, &attr) : NULL };
 	struct ibv_qp_init_attr qp_attr = {
 		.send_cq = ibv_create_cq(device->context, 1, NULL, NULL, 0),

@@ -212,11 +212,13 @@ def polling_rows() -> list[Row]:
         return Row(name, "ns", subject, (beside or Figure(probe, f"classic_{way}", "`ibv_poll_cq` likewise"),), target)
 
     cheaper = Target("below", 1.0)
+    stamped = Figure(probe, "extended_stamped_16", "the same from a CQ that asked for timestamps")
     return [
         row("poll-1", "few_1", "few fields, one at a time", None, cheaper),
         row("poll-16", "few_16", "few fields, 16 at a time", None, None),
         row("poll-all", "all_16", "all fields, 16 at a time", None, None),
         row("poll-fields", "few_16", "few fields, 16 at a time", Figure(probe, "extended_all_16", "all fields"), cheaper),
+        row("poll-flags", "few_16", "few fields, 16 at a time", stamped, cheaper),
     ]
 
 

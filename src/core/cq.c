@@ -97,6 +97,7 @@ static int set_depth(struct sv_cq *cq, uint32_t asked)
 	cq->entries = entries;
 	cq->extras = extras;
 	cq->mask = mask;
+	cq->current = &entries[cq->cursor & mask];
 	cq->depth = cq->record->depth = depth;
 	cq->ibv.cqe = (int)depth;
 	sv_buffer_destroy(&old);

@@ -47,7 +47,8 @@ struct sv_cq {
 
 	/* The consumer's. */
 	struct sv_lock lock;
-	uint32_t cursor; /* the entry that an open batch is on */
+	uint32_t cursor;              /* the entry that an open batch is on */
+	const struct sv_cqe *current; /* that entry, for the readers; never NULL */
 	bool in_batch;
 
 	uint64_t wc_flags;

@@ -68,22 +68,25 @@ static sv_always_inline int move_to(struct sv_cq *cq, uint32_t at)
 	const struct sv_cqe *cqe = sv_cq_visit(cq, at);
 
 	cq->cursor = at;
+	cq->current = cqe;
 	cq->ex.wr_id = cqe->wc.wr_id;
 	cq->ex.status = cqe->wc.status;
 	return 0;
 }
 
-static sv_always_inline int open_batch(struct sv_cq *cq)
+static sv_always_inline int open_batch(struct sv_cq *cq, uint32_t at)
 {
 	cq->in_batch = true;
-	return move_to(cq, sv_cq_oldest(cq));
+	return move_to(cq, at);
 }
 
 /* Another thread may have emptied the CQ before this one had the lock. */
 static sv_always_inline int open_locked_batch(struct sv_cq *cq)
 {
-	if (sv_likely(has_any(cq)))
-		return open_batch(cq);
+	uint32_t at = sv_cq_oldest(cq);
+
+	if (sv_likely(sv_cq_has(cq, at)))
+		return open_batch(cq, at);
 	sv_unlock(&cq->lock);
 	return ENOENT;
 }
@@ -95,18 +98,20 @@ static sv_noinline int start_slowly(struct sv_cq *cq, bool locked)
 	if (!has_any(cq))
 		return ENOENT;
 	if (!locked)
-		return open_batch(cq);
+		return open_batch(cq, sv_cq_oldest(cq));
 	sv_lock(&cq->lock);
 	return open_locked_batch(cq);
 }
 
 static sv_always_inline int start_poll(struct sv_cq *cq, const struct ibv_poll_cq_attr *attr, bool locked)
 {
-	if (sv_unlikely(attr && attr->comp_mask))
+	uint32_t at = sv_cq_oldest(cq);
+
+	if (sv_likely(attr != NULL) && sv_unlikely(attr->comp_mask))
 		return EINVAL;
-	if (!has_any(cq) || (locked && sv_unlikely(!sv_lock_try(&cq->lock))))
+	if (!sv_cq_has(cq, at) || (locked && sv_unlikely(!sv_lock_try(&cq->lock))))
 		return start_slowly(cq, locked);
-	return locked ? open_locked_batch(cq) : open_batch(cq);
+	return locked ? open_locked_batch(cq) : open_batch(cq, at);
 }
 
 static int start_poll_shared(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
@@ -123,8 +128,9 @@ static int start_poll_owned(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct sv_cq *cq = sv_cq_of(ex);
+	uint32_t at = cq->cursor + 1;
 
-	return sv_cq_has(cq, cq->cursor + 1) ? move_to(cq, cq->cursor + 1) : ENOENT;
+	return sv_likely(sv_cq_has(cq, at)) ? move_to(cq, at) : ENOENT;
 }
 
 static sv_always_inline void end_poll(struct sv_cq *cq, bool locked)
@@ -149,9 +155,7 @@ static void end_poll_owned(struct ibv_cq_ex *cq)
 
 static const struct ibv_wc *current(struct ibv_cq_ex *ex)
 {
-	const struct sv_cq *cq = sv_cq_of(ex);
-
-	return &cq->entries[cq->cursor & cq->mask].wc;
+	return &sv_cq_of(ex)->current->wc;
 }
 
 static struct sv_cqe_extra current_extra(struct ibv_cq_ex *ex, uint64_t wc_flag)

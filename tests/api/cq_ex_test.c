@@ -269,6 +269,20 @@ TEST(cq_ex_has_every_reader_even_unasked)
 	ibv_end_poll(x);
 }
 
+TEST(cq_ex_readers_follow_a_resize_inside_the_batch)
+{
+	struct ibv_cq_ex *x = extended_cq(IBV_WC_EX_WITH_QP_NUM, IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
+	struct ibv_qp *qp = looped_qp(ibv_cq_ex_to_cq(x), IBV_QPT_RC);
+
+	post_write(qp, 1);
+	CHECK(start_batch(x, WAIT_MS));
+	OK(ibv_resize_cq(ibv_cq_ex_to_cq(x), 16 * CQ_SIZE));
+	OK(ibv_resize_cq(ibv_cq_ex_to_cq(x), 4));
+	EQ(ibv_wc_read_opcode(x), IBV_WC_RDMA_WRITE);
+	EQ(ibv_wc_read_qp_num(x), qp->qp_num);
+	ibv_end_poll(x);
+}
+
 /* One batch stays open throughout, and each completion in it answers a post made inside it. */
 PAIR_TEST(cq_ex_posting_inside_a_batch_makes_progress)
 {
