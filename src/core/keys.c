@@ -4,6 +4,7 @@
 #include "base/names.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* With the lap count and the random tag, a stale key is unlikely ever to be valid again. */
 enum {
@@ -72,39 +73,33 @@ static void add_bounds(struct sv_why *why, const struct sv_key_record *record, c
 		sv_why_add(why, "; the request ends %" PRIu64 " bytes past it", use->length - (end - use->iova));
 }
 
-static void add_unknown(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote)
+static void add_unknown(struct sv_why *why, const struct sv_key_use *use, bool remote,
+			const struct sv_key_record *record, const struct sv_key_record *twin)
 {
-	const struct sv_key_record *twin = sv_key_find(adapter->records, use->key, !remote);
-	const struct sv_key_record *record = sv_key_find(adapter->records, use->key, remote);
-
 	if (use->key && twin && (remote ? twin->lkey : twin->rkey) == use->key)
-		sv_why_add(sv_why(adapter),
-			   " is an %s used as an %s: the region of %" PRIu64 " bytes at %#" PRIx64 " has %s %#x",
+		sv_why_add(why, " is an %s used as an %s: the region of %" PRIu64 " bytes at %#" PRIx64 " has %s %#x",
 			   remote ? "lkey" : "rkey", remote ? "rkey" : "lkey", twin->length, twin->iova,
 			   remote ? "rkey" : "lkey", remote ? twin->rkey : twin->lkey);
 	else if (remote && record && record->kind >= SV_KEY_WINDOW_1 && record->rkey >> 8 == use->key >> 8)
-		sv_why_add(sv_why(adapter), " is stale: that window's rkey is now %#x", record->rkey);
+		sv_why_add(why, " is stale: that window's rkey is now %#x", record->rkey);
 	else
-		sv_why_add(sv_why(adapter),
-			   " names no region: it is stale, of another process, or was never given out");
+		sv_why_add(why, " names no region: it is stale, of another process, or was never given out");
 }
 
-int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote)
+int sv_key_explain(struct sv_why *why, const struct sv_key_use *use, bool remote, const struct sv_key_record *record,
+		   const struct sv_key_record *twin, const char *device)
 {
-	const struct sv_key_record *record = sv_key_find(adapter->records, use->key, remote);
 	enum sv_key_verdict verdict = sv_key_check(record, use, remote);
 	char needed[SV_FLAG_NAMES_SIZE], given[SV_FLAG_NAMES_SIZE];
-	struct sv_why *why = sv_why(adapter);
 	int error = sv_refuse(why, remote ? SV_REMOTE_KEY : SV_LOCAL_KEY, "%" PRIu64 " bytes at %#" PRIx64 ": %s 0x%x",
 			      use->length, use->iova, remote ? "rkey" : "lkey", use->key);
 
 	if (verdict == SV_KEY_UNKNOWN) {
-		add_unknown(adapter, use, remote);
+		add_unknown(why, use, remote, record, twin);
 		return error;
 	}
-	sv_why_add(why, " %s %" PRIu64 " bytes at %#" PRIx64 " in PD %u of softverbs%u",
-		   verdict == SV_KEY_STALE ? "covered" : "covers", record->length, record->iova, record->pd,
-		   record->device);
+	sv_why_add(why, " %s %" PRIu64 " bytes at %#" PRIx64 " in PD %u of %s",
+		   verdict == SV_KEY_STALE ? "covered" : "covers", record->length, record->iova, record->pd, device);
 	if (verdict == SV_KEY_STALE)
 		sv_why_add(why, "; it is stale: %s",
 			   record->kind >= SV_KEY_WINDOW_1 ? "the window is not bound" : "the region was deregistered");
@@ -119,6 +114,16 @@ int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool
 	else
 		add_bounds(why, record, use);
 	return error;
+}
+
+int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote)
+{
+	const struct sv_key_record *record = sv_key_find(adapter->records, use->key, remote);
+	char device[16];
+
+	snprintf(device, sizeof(device), "softverbs%u", record ? record->device : 0);
+	return sv_key_explain(sv_why(adapter), use, remote, record, sv_key_find(adapter->records, use->key, !remote),
+			      device);
 }
 
 int sv_sges_refuse_fault(struct sv_adapter *adapter, const struct ibv_sge *sge, unsigned count)

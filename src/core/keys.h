@@ -76,6 +76,9 @@ uint32_t sv_key_take(struct sv_adapter *adapter, void *object, enum sv_key_kind 
 
 /* Says in `why` which test the key failed. */
 sv_cold int sv_key_refuse(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote);
+/* The same for any device's key, given its record and the record of which it is the other key. Either may be NULL. */
+sv_cold int sv_key_explain(struct sv_why *why, const struct sv_key_use *use, bool remote,
+			   const struct sv_key_record *record, const struct sv_key_record *twin, const char *device);
 
 /* For a use that failed its check: refuses it, unless the adapter's `excuse_key` takes it. */
 sv_cold int sv_key_resolve_without_region(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote,

@@ -67,7 +67,7 @@ static int check_tag_matching(struct sv_adapter *adapter, const struct ibv_srq_i
 	return sv_check_limit(adapter, "tm_cap.max_ops", attr->tm_cap.max_ops, "tm_caps.max_ops", limits->max_tag_ops);
 }
 
-static int check_attr(struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr, enum ibv_srq_type type)
+int sv_srq_check_attr(struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr, enum ibv_srq_type type)
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
 	struct sv_why *why = sv_why(adapter);
@@ -109,7 +109,7 @@ int sv_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
 	enum ibv_srq_type type = attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
-	int error = check_attr(context, attr, type);
+	int error = sv_srq_check_attr(context, attr, type);
 	struct sv_srq *srq = error ? NULL : SV_OBJECT_CREATE(context, SV_KIND_SRQ, struct sv_srq, &error);
 	uint32_t index;
 

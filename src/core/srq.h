@@ -77,6 +77,7 @@ int sv_rq_create(struct sv_adapter *adapter, struct sv_rq *rq, struct ibv_pd *pd
 /* Posts a chain in order, up to the first bad request. */
 int sv_rq_post(struct sv_adapter *adapter, struct sv_rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
+int sv_srq_check_attr(struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr, enum ibv_srq_type type);
 /* Writes the real sizes back into `attr`. */
 int sv_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr, struct sv_srq **made);
 int sv_srq_modify(struct sv_srq *srq, struct ibv_srq_attr *attr, int mask);

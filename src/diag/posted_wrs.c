@@ -3,35 +3,18 @@
 
 #include "base/names.h"
 #include "diag/device_writes.h"
-#include "diag/findings.h"
+#include "diag/posted_buffer.h"
 
-#include <inttypes.h>
-#include <libdeflate.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-/* An SGE that is a little too long covers the start of whatever follows it, so its end is summed apart. */
-enum {
-	TAIL_BYTES = 128
-};
-
-struct checksum {
-	uint32_t body, tail;
-};
 
 /* One SGE of one request. */
 struct entry {
 	STAILQ_ENTRY(entry) link;
-	uint64_t wr_id;
 	uint32_t count;   /* the request's place in its queue */
 	uint32_t ordinal; /* a send's place among the program's */
-	const char *what, *call;
-	bool signaled, watched;
-	struct ibv_sge sge;
-	uintptr_t address;
-	struct checksum checksum;
-	uint64_t moment;
-	struct sv_backtrace posted;
+	bool signaled;
+	struct sv_posted_buffer buffer;
 };
 
 STAILQ_HEAD(entries, entry);
@@ -82,30 +65,6 @@ static uintptr_t resolve(const struct sv_adapter *adapter, uint32_t key, bool re
 	return sv_key_check(record, &use, remote) == SV_KEY_OK ? sv_key_address(record, iova) : 0;
 }
 
-static bool sum_range(uintptr_t address, size_t length, uint32_t *crc)
-{
-	char chunk[4096];
-
-	*crc = 0;
-	for (size_t at = 0; at < length; at += sizeof(chunk)) {
-		size_t size = sv_min(sizeof(chunk), length - at);
-
-		if (!sv_copy(chunk, (const char *)address + at, size))
-			return false;
-		*crc = libdeflate_crc32(*crc, chunk, size);
-	}
-	return true;
-}
-
-/* False if the memory is gone. */
-static bool sum(const struct entry *entry, struct checksum *checksum)
-{
-	size_t tail = entry->sge.length > 4 * TAIL_BYTES ? TAIL_BYTES : 0, body = entry->sge.length - tail;
-
-	return sum_range(entry->address, body, &checksum->body) &&
-	       sum_range(entry->address + body, tail, &checksum->tail);
-}
-
 static void add(const struct sv_adapter *adapter, struct entries *entries, const struct entry *request,
 		const struct ibv_sge *sges, unsigned count)
 {
@@ -116,10 +75,7 @@ static void add(const struct sv_adapter *adapter, struct entries *entries, const
 		if (!entry)
 			continue;
 		*entry = *request;
-		entry->sge = *sge;
-		entry->address = address;
-		entry->moment = sv_device_writes_now();
-		entry->watched = request->watched && sum(entry, &entry->checksum);
+		sv_posted_buffer_start(&entry->buffer, sge, address);
 		STAILQ_INSERT_TAIL(entries, entry, link);
 	}
 }
@@ -152,17 +108,17 @@ static void drop_taken_receives(struct sv_posted_wrs *posted_wrs)
 void sv_posted_wrs_add_sends(struct sv_qp *qp, uint32_t first, const char *call)
 {
 	struct sv_posted_wrs *posted_wrs = posted_of(&qp->object, qp, NULL);
-	struct entry request = { .call = call };
+	struct entry request = { .buffer.call = call };
 
-	sv_backtrace_take(&request.posted);
+	sv_backtrace_take(&request.buffer.posted);
 	for (request.count = first; posted_wrs && request.count != qp->sq.posted; request.count++) {
 		const struct sv_wqe *wqe = sv_sq_at(&qp->sq, request.count);
 
-		request.wr_id = wqe->wr_id;
+		request.buffer.wr_id = wqe->wr_id;
 		request.ordinal = wqe->ordinal;
-		request.what = sv_wr_opcode_name(wqe->opcode);
+		request.buffer.what = sv_wr_opcode_name(wqe->opcode);
 		request.signaled = wqe->flags & IBV_SEND_SIGNALED;
-		request.watched = !(wqe->flags & SV_WQE_RD_ATOMIC);
+		request.buffer.watched = !(wqe->flags & SV_WQE_RD_ATOMIC);
 		if (!(wqe->flags & SV_WQE_DEVICE))
 			add(qp->adapter, &posted_wrs->sends, &request, wqe->sge, wqe->sge_count);
 	}
@@ -171,15 +127,15 @@ void sv_posted_wrs_add_sends(struct sv_qp *qp, uint32_t first, const char *call)
 static void add_receives(const struct sv_adapter *adapter, struct sv_posted_wrs *posted_wrs, uint32_t first,
 			 const char *call)
 {
-	struct entry request = { .what = "receive", .call = call, .watched = true };
+	struct entry request = { .buffer = { .what = "receive", .call = call, .watched = true } };
 
 	if (!posted_wrs)
 		return;
-	sv_backtrace_take(&request.posted);
+	sv_backtrace_take(&request.buffer.posted);
 	for (request.count = first; request.count != rq_of(posted_wrs)->posted; request.count++) {
 		const struct sv_rqe *rqe = sv_rq_at(rq_of(posted_wrs), request.count);
 
-		request.wr_id = rqe->wr_id;
+		request.buffer.wr_id = rqe->wr_id;
 		add(adapter, &posted_wrs->receives, &request, rqe->sge, rqe->sge_count);
 	}
 	drop_taken_receives(posted_wrs);
@@ -195,41 +151,6 @@ void sv_posted_wrs_add_shared_receives(struct sv_srq *srq, uint32_t first)
 	add_receives(srq->adapter, posted_of(&srq->object, NULL, srq), first, "ibv_post_srq_recv");
 }
 
-static void report(const struct sv_posted_wrs *posted_wrs, const struct entry *entry, enum sv_finding finding,
-		   const char *call, const char *what_happened)
-{
-	sv_finding_report(finding, call, &(struct sv_earlier_call){ entry->call, &entry->posted },
-			  "%s: the buffer of %s wr_id %" PRIu64 " %s\nit is %u bytes at 0x%" PRIx64 ", with lkey 0x%x",
-			  name_of(posted_wrs).text, entry->what, entry->wr_id, what_happened, entry->sge.length,
-			  (uint64_t)entry->sge.addr, entry->sge.lkey);
-}
-
-/* Returns whether it made a report. */
-static bool verify(const struct sv_posted_wrs *posted_wrs, struct entry *entry, enum sv_finding finding)
-{
-	struct checksum now;
-	char what_happened[160];
-
-	if (!entry->watched)
-		return false;
-	if (!sum(entry, &now)) {
-		entry->watched = false;
-		report(posted_wrs, entry, SV_FINDING_UNMAPPED, NULL, "was unmapped while the request was posted");
-		return true;
-	}
-	entry->watched = now.body == entry->checksum.body && now.tail == entry->checksum.tail;
-	if (entry->watched || sv_device_wrote_since(entry->moment, entry->address, entry->sge.length))
-		return false;
-	snprintf(what_happened, sizeof(what_happened), "%s%s",
-		 finding == SV_FINDING_SEND_CHANGED ? "was changed before its completion was polled"
-						    : "was written while the request was posted",
-		 now.body == entry->checksum.body
-			 ? "\nonly its very end differs, so its length may reach into what follows it"
-			 : "");
-	report(posted_wrs, entry, finding, NULL, what_happened);
-	return true;
-}
-
 void sv_posted_wrs_polled(struct sv_adapter *adapter, const struct ibv_wc *wc)
 {
 	struct sv_qp *qp = sv_qp_find(adapter, wc->qp_num);
@@ -243,7 +164,7 @@ void sv_posted_wrs_polled(struct sv_adapter *adapter, const struct ibv_wc *wc)
 	while ((entry = STAILQ_FIRST(&posted_wrs->sends)) && !precedes(freed, entry->ordinal)) {
 		/* After an error, programs rightly give up on all that they posted. */
 		if (wc->status != IBV_WC_WR_FLUSH_ERR)
-			verify(posted_wrs, entry, SV_FINDING_SEND_CHANGED);
+			sv_posted_buffer_verify(&entry->buffer, name_of(posted_wrs).text, SV_FINDING_SEND_CHANGED);
 		drop_first(&posted_wrs->sends);
 	}
 }
@@ -259,7 +180,7 @@ static void verify_receives(struct sv_posted_wrs *posted_wrs, bool all)
 	STAILQ_FOREACH (entry, &posted_wrs->receives, link) {
 		if (!all && entry->count != rq_of(posted_wrs)->taken)
 			break;
-		if (verify(posted_wrs, entry, SV_FINDING_RECEIVE_CHANGED))
+		if (sv_posted_buffer_verify(&entry->buffer, name_of(posted_wrs).text, SV_FINDING_RECEIVE_CHANGED))
 			break;
 	}
 }
@@ -358,9 +279,9 @@ static const struct entry *release(struct entries *entries, const struct sv_qp *
 	struct entry *entry, *user = NULL;
 
 	STAILQ_FOREACH (entry, entries, link) {
-		if (entry->sge.lkey != lkey)
+		if (entry->buffer.sge.lkey != lkey)
 			continue;
-		entry->watched = false;
+		entry->buffer.watched = false;
 		if (!user && (!sender || is_outstanding(sender, entry)))
 			user = entry;
 	}
@@ -371,7 +292,6 @@ void sv_posted_wrs_check_region(const struct sv_mr *mr, const char *call)
 {
 	struct sv_posted_wrs *posted_wrs;
 	bool reported = false;
-	char what_happened[160];
 
 	LIST_FOREACH (posted_wrs, &all_posted, link) {
 		drop_taken_receives(posted_wrs);
@@ -380,10 +300,8 @@ void sv_posted_wrs_check_region(const struct sv_mr *mr, const char *call)
 
 		if (reported || (!send && !receive))
 			continue;
-		snprintf(what_happened, sizeof(what_happened),
-			 "is still posted, and its region is deregistered by %s\nthe region is %zu bytes at 0x%zx",
-			 call, mr->ibv.length, (size_t)mr->ibv.addr);
-		report(posted_wrs, send ? send : receive, SV_FINDING_DEREGISTERED, call, what_happened);
+		sv_posted_buffer_report_region(&(send ? send : receive)->buffer, name_of(posted_wrs).text, &mr->ibv,
+					       call);
 		reported = true;
 	}
 }

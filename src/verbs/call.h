@@ -1,6 +1,7 @@
 /* The frame round every control verb: the lock, --fault, and the explanation of a refusal. */
 #pragma once
 
+#include "diag/trace.h"
 #include "process/runtime.h"
 #include "verbs/subject.h"
 
@@ -21,9 +22,6 @@ int sv_call_report(const char *verb, int error);
 /* For a verb that returns an object. */
 #define sv_call_end_with(verb, error, made) sv_call_end_made(verb, error, SV_SUBJECT(made))
 void *sv_call_end_made(const char *verb, int error, struct sv_subject made);
-
-/* Adds to the call's line in the trace. */
-void sv_call_note(const char *format, ...) sv_printf(1, 2);
 
 /* For a post, which holds its shard's lock: explains the refusal in sv_thread_why(), and stores `error` in errno. */
 sv_cold int sv_post_refused(const char *verb, const char *object, uint32_t number, int error);

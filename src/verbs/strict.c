@@ -3,10 +3,8 @@
 
 #include "diag/findings.h"
 #include "diag/tombstones.h"
+#include "diag/warnings.h"
 #include "process/runtime.h"
-
-#include <inttypes.h>
-#include <stdio.h>
 
 int sv_strict_check_use(const char *verb, struct sv_subject subject)
 {
@@ -35,10 +33,7 @@ static void check_cq_size(const char *verb, struct sv_cq *cq)
 	if (!requests || requests <= cq->depth)
 		return;
 	cq->size_warned = true;
-	sv_finding_report(SV_WARNING_SMALL_CQ, verb, NULL,
-			  "CQ %u has cqe %u, but the queues that feed it hold %" PRIu64 " requests\n"
-			  "it overruns if they all complete unpolled, as they do in a flush",
-			  cq->ibv.handle, cq->depth, requests);
+	sv_warn_small_cq(verb, &cq->ibv, requests);
 }
 
 void sv_strict_check_made(const char *verb, struct sv_subject subject)
@@ -51,8 +46,7 @@ void sv_strict_check_made(const char *verb, struct sv_subject subject)
 	} else if (subject.kind == SV_KIND_SRQ) {
 		check_cq_size(verb, sv_srq_of(subject.ibv)->cq);
 	} else if (subject.kind == SV_KIND_MR && !((struct ibv_mr *)subject.ibv)->length) {
-		sv_finding_report(SV_WARNING_EMPTY_REGION, verb, NULL, "%s has length 0, which most adapters refuse",
-				  sv_subject_name(subject).text);
+		sv_warn_empty_region(verb, subject.ibv);
 	}
 }
 
@@ -70,17 +64,11 @@ static unsigned count_own(enum sv_kind kind)
 
 void sv_strict_check_left_over(void)
 {
-	static const char *const names[SV_KINDS] = { "QP", "SRQ", "MW", "MR", "AH", "CQ", "XRCD", "DM", "PD", "TD" };
-	char text[256];
-	int used = 0;
+	unsigned counts[SV_KINDS];
 
-	for (enum sv_kind kind = 0; sv_rt.node.settings.strict && kind < SV_KINDS; kind++) {
-		unsigned count = count_own(kind);
-
-		if (count)
-			used += snprintf(text + used, sizeof(text) - (size_t)used, "%s %u %s%s", used ? "," : "", count,
-					 names[kind], count == 1 ? "" : "s");
-	}
-	if (used)
-		sv_finding_report(SV_WARNING_LEFT_OVER, NULL, NULL, "objects were left at exit:%s", text);
+	if (!sv_rt.node.settings.strict)
+		return;
+	for (enum sv_kind kind = 0; kind < SV_KINDS; kind++)
+		counts[kind] = count_own(kind);
+	sv_warn_left_over(counts);
 }

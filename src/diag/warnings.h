@@ -1,0 +1,10 @@
+/* The warnings of --strict about objects, whichever device made them. */
+#pragma once
+
+#include "core/adapter.h"
+
+/* The queues that feed the CQ hold `requests`, which is more than it does. */
+void sv_warn_small_cq(const char *verb, const struct ibv_cq *cq, uint64_t requests);
+void sv_warn_empty_region(const char *verb, struct ibv_mr *mr);
+/* At exit. Says nothing if all are 0. */
+void sv_warn_left_over(const unsigned counts[SV_KINDS]);
