@@ -45,7 +45,7 @@ struct sv_qp_record {
 	_Atomic uint32_t version;
 	uint32_t qp_num, dest_qp;
 	uint32_t pd, access;
-	uint32_t first_psn; /* rq_psn as given */
+	uint32_t life; /* counts the resets of all QPs that have had this number */
 	uint8_t type, state, device, mtu;
 	uint8_t open;  /* a peer may copy directly */
 	uint8_t route; /* enum sv_route_kind */
@@ -53,11 +53,38 @@ struct sv_qp_record {
 	uint8_t dgid[16];
 	uint32_t send_cq, recv_cq; /* indexes of CQ records */
 	uint32_t srq;              /* its number, or 0 */
-	/* A line of its own, since it changes with every request and peers do not read it. */
+	uint32_t max_msg_sz;
+	/* A line of its own, since it changes with every request and peers seldom read it. */
 	_Alignas(SV_CACHE_LINE) struct sv_gauge sends;
 	struct sv_gauge receives;
 	uint32_t send_depth, receive_depth;
+	_Atomic uint32_t
+		psn; /* the expected one, less those that direct copies have used; perhaps with SV_IN_MESSAGE */
 };
+
+/* A message is in progress, so no other may begin. */
+#define SV_IN_MESSAGE (1U << 24)
+
+/*
+ * How many PSNs a requester's direct copies have used at one QP, which saw no packets for them. The requester keeps the
+ * count where the QP's owner can read it. It is for one life of that QP.
+ */
+struct sv_copied {
+	_Atomic uint64_t life_and_psns;
+};
+
+static inline uint32_t sv_copied_psns(const struct sv_copied *copied, uint32_t life)
+{
+	uint64_t word = atomic_load_explicit(&copied->life_and_psns, memory_order_relaxed);
+
+	return word >> 32 == life ? (uint32_t)word : 0;
+}
+
+static inline void sv_copied_add(struct sv_copied *copied, uint32_t life, uint32_t psns)
+{
+	atomic_store_explicit(&copied->life_and_psns, (uint64_t)life << 32 | (sv_copied_psns(copied, life) + psns),
+			      memory_order_relaxed);
+}
 
 /* A CQ or an SRQ. Its gauge changes with each completion, so it shares no cache line. */
 struct sv_queue_record {

@@ -83,9 +83,9 @@ struct sv_context {
 /* The host's answer when offered a one-sided request. */
 enum sv_direct {
 	SV_DIRECT_DECLINED, /* send it as packets, from the start */
-	SV_DIRECT_DONE,
-	SV_DIRECT_PARTLY, /* offer it again soon */
-	SV_DIRECT_LATER,  /* offer it again once all earlier requests are complete */
+	SV_DIRECT_DONE,     /* by sv_direct_finish() */
+	SV_DIRECT_PARTLY,   /* offer it again soon */
+	SV_DIRECT_LATER,    /* offer it again once all earlier requests are complete */
 };
 
 struct sv_adapter_ops {
@@ -102,6 +102,8 @@ struct sv_adapter_ops {
 	void (*dropped)(struct sv_qp *qp, const struct sv_pkt *pkt);
 	/* Asked only for QPs with `direct`. `idle` says that all earlier requests are complete. */
 	enum sv_direct (*direct)(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
+	/* How many PSNs the direct copies of a QP's peer have used in this life of the QP: see struct sv_copied. */
+	uint32_t (*copied)(const struct sv_qp *qp);
 	/*
 	 * Returns once no peer is copying under this withdrawn key record, or through this withdrawn QP. The other is
 	 * 0. With `may_unlock` the caller holds every shard's lock, and traffic goes on while it waits.

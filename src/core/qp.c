@@ -109,6 +109,7 @@ void sv_qp_init(struct sv_qp *qp, struct sv_shard *shard, struct sv_device *devi
 	qp->counters = &shard->counters[device->index];
 	qp->device = device;
 	qp->record = record;
+	qp->life = (uint8_t)record->life;
 	qp->rq.gauge = &record->receives;
 	qp->ibv.qp_type = type;
 	STAILQ_INIT(&qp->rendezvous);
@@ -193,20 +194,6 @@ void sv_qp_destroy(struct sv_qp *qp)
 	sv_buffer_destroy(&qp->rq.buffer);
 	count_uses(qp, (uint32_t)-1);
 	sv_object_destroy(qp->ibv.context, SV_KIND_QP, &qp->object, qp);
-}
-
-void sv_qp_schedule(struct sv_qp *qp)
-{
-	if (!qp->queued)
-		TAILQ_INSERT_TAIL(&qp->shard->ready, qp, ready_link);
-	qp->queued = true;
-}
-
-void sv_qp_unschedule(struct sv_qp *qp)
-{
-	if (qp->queued)
-		TAILQ_REMOVE(&qp->shard->ready, qp, ready_link);
-	qp->queued = false;
 }
 
 void sv_qp_event(struct sv_qp *qp, enum ibv_event_type type)

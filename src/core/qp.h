@@ -124,7 +124,8 @@ struct sv_recv {
 };
 
 struct sv_responder {
-	uint32_t psn; /* expected */
+	uint32_t psn;    /* expected, once the peer's direct copies are counted: see sv_qp_count_copies() */
+	uint32_t copied; /* how many of their PSNs it includes */
 	uint32_t msn;
 	uint32_t message;  /* SV_IS_SEND or SV_IS_WRITE while one is in progress */
 	uint32_t received; /* bytes of it */
@@ -133,6 +134,7 @@ struct sv_responder {
 	uint8_t syndrome; /* of the ACK or NAK that is due */
 	bool ack_due;
 	bool established;
+	uint8_t life;  /* the requester's */
 	bool refusing; /* `refused_psn` was NAKed, so the packets behind it are dropped in silence */
 	uint8_t first_response, response_count;
 	uint8_t next_result, result_count;
@@ -148,9 +150,11 @@ struct sv_responder {
 
 /* How the host has been carrying one-sided requests. */
 struct sv_direct_state {
-	uint32_t copied;            /* bytes of the request in hand */
-	uint32_t streak;            /* requests posted back to back */
-	uint32_t peer_copies;       /* a number that changes with each direct copy by the peer */
+	uint32_t copied;      /* bytes of the request in hand */
+	uint32_t copied_into; /* the life of the peer's QP that has them */
+	uint32_t in_sequence; /* the version of the peer's record under which its PSN was found to be ours; or 0 */
+	uint32_t streak;      /* requests posted back to back */
+	uint32_t peer_copies; /* a number that changes with each direct copy by the peer */
 	sv_time last_at, last_took; /* of the last small copy */
 };
 
@@ -185,7 +189,7 @@ struct sv_qp {
 	uint8_t state;    /* enum ibv_qp_state; ibv.state is only what the program last set or asked */
 	uint8_t mtu_shift;
 	uint8_t always_flags; /* IBV_SEND_SIGNALED if sq_sig_all */
-	bool queued;          /* in its shard's ready list */
+	uint8_t life;         /* the low bits of its record's */
 	bool blocks_own_multicast, flush_explained;
 	bool lost_completion; /* to a overrun CQ: the QP stops at its next turn */
 	struct sv_link_caps link_caps;
@@ -197,7 +201,8 @@ struct sv_qp {
 	struct ibv_qp_attr attr;
 	struct sv_responder resp;
 
-	TAILQ_ENTRY(sv_qp) ready_link;
+	struct sv_turns *turns; /* where it waits for one, or NULL */
+	TAILQ_ENTRY(sv_qp) turn_link;
 	STAILQ_HEAD(, sv_tag) rendezvous; /* matched, and waiting for a slot in the send queue */
 	struct sv_direct_state direct;
 	char *peer_says;          /* the far end's last word on a packet that it refused */
@@ -285,9 +290,7 @@ void sv_qp_init(struct sv_qp *qp, struct sv_shard *shard, struct sv_device *devi
 		struct sv_qp_record *record);
 /* Checks the parts of `attr` that do not depend on the type. */
 int sv_qp_check_extensions(struct sv_adapter *adapter, const struct ibv_qp_init_attr_ex *attr);
-/* Gives the QP another turn at sending, soon. */
-void sv_qp_schedule(struct sv_qp *qp);
-void sv_qp_unschedule(struct sv_qp *qp);
+
 sv_noinline void sv_qp_event(struct sv_qp *qp, enum ibv_event_type type);
 /* Replaces one of the QP's kept texts; NULL clears it. */
 sv_noinline void sv_qp_keep_text(char **kept, const char *text, size_t length);
@@ -298,6 +301,11 @@ struct sv_qp_name {
 /* "QP 65539 (dest_qp_num 131074)" */
 sv_noinline struct sv_qp_name sv_qp_name(const struct sv_qp *qp);
 
+/* shard.c. The first gives the QP another turn at sending, soon; the second, once its link may have room. */
+void sv_qp_schedule(struct sv_qp *qp);
+void sv_qp_block(struct sv_qp *qp);
+void sv_qp_unschedule(struct sv_qp *qp);
+
 /* qp_rules.c. Refuses a modification that the QP's type and state do not allow. */
 int sv_qp_check_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 
@@ -305,7 +313,9 @@ int sv_qp_check_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mas
 int sv_qp_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 /* Takes on attributes that were checked already, and enters their state. */
 void sv_qp_apply(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask);
-void sv_qp_query(const struct sv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
+/* Moves the expected PSN past the direct copies that the peer has made since the last call. Returns whether it did. */
+sv_noinline bool sv_qp_count_copies(struct sv_qp *qp);
+void sv_qp_query(struct sv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
 /* Brings the published record up to date, and waits out peers that copy under the old one. */
 sv_noinline void sv_qp_publish(struct sv_qp *qp);
 /* Completes with IBV_WC_WR_FLUSH_ERR whatever the state no longer allows. */
@@ -329,6 +339,16 @@ int sv_qp_post_recv(struct sv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr
 sv_noinline void sv_rendezvous_start(struct sv_qp *qp, struct sv_tag *tag);
 /* One of the device's own requests has ended, and left the send queue. */
 sv_noinline void sv_rendezvous_step(struct sv_qp *qp, const struct sv_wqe *wqe, enum ibv_wc_status status);
+
+/* Shows a requester that would copy directly which PSN is expected. Call it after each change. */
+static sv_always_inline void sv_qp_publish_psn(const struct sv_qp *qp)
+{
+	const struct sv_responder *resp = &qp->resp;
+
+	atomic_store_explicit(&qp->record->psn,
+			      ((resp->psn - resp->copied) & (SV_IN_MESSAGE - 1)) | (resp->message ? SV_IN_MESSAGE : 0),
+			      memory_order_relaxed);
+}
 
 /* sv_cq_next() for one of this QP's completions. */
 static sv_always_inline struct sv_cqe *sv_qp_next_cqe(struct sv_qp *qp, struct sv_cq *cq)

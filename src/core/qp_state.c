@@ -52,7 +52,7 @@ void sv_qp_publish(struct sv_qp *qp)
 	record->dest_qp = qp->attr.dest_qp_num;
 	record->pd = qp->pd;
 	record->access = qp->attr.qp_access_flags;
-	record->first_psn = qp->attr.rq_psn;
+	record->max_msg_sz = qp->adapter->limits.max_msg_sz;
 	record->type = (uint8_t)qp->ibv.qp_type;
 	record->state = qp->state;
 	record->device = qp->device->index;
@@ -72,7 +72,18 @@ void sv_qp_publish(struct sv_qp *qp)
 	sv_gauge_set(&record->sends.out, qp->sq.done);
 	sv_gauge_set(&record->receives.in, qp->rq.posted);
 	sv_gauge_set(&record->receives.out, qp->rq.taken);
+	sv_qp_publish_psn(qp);
 	sv_record_publish(&record->version);
+}
+
+bool sv_qp_count_copies(struct sv_qp *qp)
+{
+	struct sv_responder *resp = &qp->resp;
+	uint32_t more = qp->link_caps.direct ? qp->adapter->ops->copied(qp) - resp->copied : 0;
+
+	resp->psn = (resp->psn + more) & PSN_MASK;
+	resp->copied += more;
+	return more;
 }
 
 /* A post that is flushed may have a refusal in `why`, which it has yet to explain. */
@@ -153,6 +164,8 @@ static void reset(struct sv_qp *qp)
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 	qp->req = (struct sv_requester){ 0 };
 	qp->route = (struct sv_route){ 0 };
+	qp->direct = (struct sv_direct_state){ 0 };
+	qp->link_caps = (struct sv_link_caps){ 0 };
 	memset(&qp->resp, 0, sizeof(qp->resp));
 	qp->flush_explained = qp->lost_completion = false;
 	sv_qp_keep_text(&qp->cause, NULL, 0);
@@ -170,6 +183,7 @@ static void enter(struct sv_qp *qp, enum ibv_qp_state to)
 	sv_qp_publish(qp);
 	if (to == IBV_QPS_RESET) {
 		reset(qp);
+		qp->life = (uint8_t)(qp->record->life += from != IBV_QPS_RESET);
 		sv_qp_publish(qp);
 	} else if (to == IBV_QPS_ERR || to == IBV_QPS_SQE) {
 		sv_qp_flush(qp);
@@ -220,8 +234,9 @@ int sv_qp_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	return error;
 }
 
-void sv_qp_query(const struct sv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
+void sv_qp_query(struct sv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
 {
+	sv_qp_count_copies(qp);
 	*attr = qp->attr;
 	attr->qp_state = attr->cur_qp_state = qp->state;
 	attr->sq_draining = qp->req.draining;

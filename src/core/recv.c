@@ -123,20 +123,29 @@ static sv_noinline void hold_match(struct sv_qp *qp, struct sv_tag *tag, const s
 	}
 }
 
+/* The one match step. Returns how a message with these headers is received, and its entry if it takes one. */
+static sv_always_inline enum sv_recv_use match(struct sv_srq *srq, const struct ibv_tmh *tmh, uint32_t length,
+					       struct sv_tag **tag)
+{
+	bool eager = length >= sizeof(*tmh) && tmh->opcode == IBV_TMH_EAGER;
+
+	if (!eager && (length < sizeof(struct sv_rendezvous_headers) || tmh->opcode != IBV_TMH_RNDV))
+		return SV_RECV_NO_TAG;
+	*tag = sv_tags_match(srq->tags, be64toh(tmh->tag));
+	return !*tag ? SV_RECV_UNEXPECTED : eager ? SV_RECV_EAGER : SV_RECV_RENDEZVOUS;
+}
+
 sv_noinline sv_flatten bool sv_recv_begin_tagged(struct sv_qp *qp, const struct sv_message_front *front)
 {
 	const struct ibv_tmh *tmh = &front->headers.tmh;
-	bool eager = front->length >= sizeof(*tmh) && tmh->opcode == IBV_TMH_EAGER;
 	struct sv_recv *recv = &qp->resp.recv;
-	struct sv_tag *tag;
+	struct sv_tag *tag = NULL;
+	enum sv_recv_use use = match(qp->srq, tmh, front->length, &tag);
 
-	if (!eager && (front->length < sizeof(front->headers) || tmh->opcode != IBV_TMH_RNDV))
-		return begin_untagged(qp, SV_RECV_NO_TAG);
-	tag = sv_tags_match(qp->srq->tags, be64toh(tmh->tag));
 	if (!tag)
-		return begin_untagged(qp, SV_RECV_UNEXPECTED);
+		return begin_untagged(qp, use);
 	hold_match(qp, tag, tmh);
-	if (eager) {
+	if (use == SV_RECV_EAGER) {
 		if (!front->whole)
 			report_match(qp);
 		return true;
@@ -271,7 +280,7 @@ static sv_always_inline bool take_whole_tagged(struct sv_qp *qp, const uint8_t *
 	if (arrival.length < sizeof(tmh))
 		return false;
 	memcpy(&tmh, data, sizeof(tmh));
-	if (tmh.opcode != IBV_TMH_EAGER || !(tag = sv_tags_match(srq->tags, be64toh(tmh.tag))))
+	if (tmh.opcode != IBV_TMH_EAGER || match(srq, &tmh, arrival.length, &tag) != SV_RECV_EAGER)
 		return false;
 	arrival.length -= sizeof(tmh);
 	if (sv_unlikely(!store_whole(qp, srq, tag->sge, tag->sge_count, data + sizeof(tmh), arrival.length))) {

@@ -1,11 +1,11 @@
-/* Which shard an object belongs to, and the numbers of a shard's QPs. */
-#include "core/shard.h"
+/* Which shard an object belongs to, and the numbers and turns of a shard's QPs. */
+#include "core/qp.h"
 
 void sv_shard_init(struct sv_shard *shard, struct sv_adapter *adapter, unsigned index)
 {
 	shard->adapter = adapter;
 	shard->index = (uint8_t)index;
-	TAILQ_INIT(&shard->ready);
+	TAILQ_INIT(&shard->waiting);
 	adapter->shards[index] = shard;
 }
 
@@ -14,7 +14,8 @@ void sv_shard_clear(struct sv_shard *shard)
 	sv_table_clear(&shard->qps);
 	while (shard->timers.first)
 		sv_timer_cancel(&shard->timers, shard->timers.first);
-	TAILQ_INIT(&shard->ready);
+	while (sv_shard_has_work(shard))
+		sv_qp_unschedule(TAILQ_FIRST(&TAILQ_FIRST(&shard->waiting)->qps));
 }
 
 void sv_binding_init(struct sv_binding *binding, const struct sv_adapter *adapter)
@@ -82,4 +83,38 @@ uint32_t sv_qp_number_take(struct sv_shard *shard, struct sv_qp *qp)
 void sv_qp_number_release(struct sv_adapter *adapter, uint32_t qp_num)
 {
 	sv_table_remove(&adapter->shards[sv_shard_of(qp_num)]->qps, qp_num % SV_QPS_PER_SHARD);
+}
+
+static void queue_for_turn(struct sv_qp *qp, struct sv_turns *turns)
+{
+	if (qp->turns)
+		return;
+	if (!turns->count++) {
+		TAILQ_INIT(&turns->qps);
+		TAILQ_INSERT_TAIL(&qp->shard->waiting, turns, link);
+	}
+	TAILQ_INSERT_TAIL(&turns->qps, qp, turn_link);
+	qp->turns = turns;
+}
+
+void sv_qp_schedule(struct sv_qp *qp)
+{
+	queue_for_turn(qp, &qp->shard->ready);
+}
+
+void sv_qp_block(struct sv_qp *qp)
+{
+	queue_for_turn(qp, &qp->shard->blocked[sv_endpoint_slot(qp->req.peer)]);
+}
+
+void sv_qp_unschedule(struct sv_qp *qp)
+{
+	struct sv_turns *turns = qp->turns;
+
+	if (!turns)
+		return;
+	TAILQ_REMOVE(&turns->qps, qp, turn_link);
+	if (!--turns->count)
+		TAILQ_REMOVE(&qp->shard->waiting, turns, link);
+	qp->turns = NULL;
 }

@@ -7,14 +7,24 @@
 
 #include "core/adapter.h"
 
+/* QPs that wait for a turn at sending. */
+struct sv_turns {
+	TAILQ_HEAD(, sv_qp) qps;
+	uint32_t count;
+	TAILQ_ENTRY(sv_turns) link;
+};
+
 struct sv_shard {
-	TAILQ_HEAD(, sv_qp) ready; /* QPs that have more to send than their last turn allowed */
+	TAILQ_HEAD(, sv_turns) waiting; /* those of the queues below that are not empty */
 	struct sv_timers timers;
 	struct sv_table qps;
 	struct sv_adapter *adapter;
 	struct sv_counters *counters; /* one for each device */
 	uint32_t bindings;
 	uint8_t index;
+	struct sv_turns ready; /* they have more to send than their last turn allowed */
+	struct sv_turns
+		blocked[SV_SLOTS]; /* they found the link to that process full; number 0 is for all other routes */
 };
 
 /* An object's shard. Until something fixes it, the object is on the first and takes no part in traffic. */
@@ -55,5 +65,5 @@ void sv_qp_number_release(struct sv_adapter *adapter, uint32_t qp_num);
 /* Whether a QP waits for a turn at sending. */
 static inline bool sv_shard_has_work(const struct sv_shard *shard)
 {
-	return !TAILQ_EMPTY(&shard->ready);
+	return !TAILQ_EMPTY(&shard->waiting);
 }

@@ -61,8 +61,8 @@ static int open_links(struct sv_io *io)
 	int error;
 
 	shm->shard = io->shard.index;
-	shm->user = (struct sv_shm_user){ sv_deliver_from_link, sv_fastpath_receive, sv_peer_died, sv_peer_dropped,
-					  sv_thread_ring };
+	shm->user = (struct sv_shm_user){ sv_deliver_from_link, sv_fastpath_receive, sv_peer_ending,
+					  sv_peer_died,         sv_peer_dropped,     sv_thread_ring };
 	shm->fabric = &node->fabric;
 	shm->poller = &io->poller;
 	shm->public = node->public;

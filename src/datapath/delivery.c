@@ -20,7 +20,7 @@ static bool is_first(const struct sv_io *io)
 static void take_note(struct sv_io *io, const struct sv_pkt *pkt, unsigned slot)
 {
 	struct sv_qp *qp = sv_shard_find_qp(&io->shard, pkt->dest_qp);
-	unsigned peer = qp && !qp->target ? sv_endpoint_slot(qp->req.peer) : 0;
+	unsigned peer = qp && !qp->target && pkt->life == qp->life ? sv_endpoint_slot(qp->req.peer) : 0;
 
 	if (pkt->opcode == SV_NOTE_TARGET_EVENT && is_first(io))
 		sv_target_tell_handles(&io->datapath->xrc, pkt->dest_qp, (enum ibv_event_type)pkt->imm);
@@ -151,6 +151,22 @@ static void suspect_all(struct sv_shard *shard, unsigned slot, const char *what)
 			sv_engine_loss(qp, text,
 				       (size_t)snprintf(text, sizeof(text), "the process of QP %u %s",
 							qp->attr.dest_qp_num, what));
+	}
+}
+
+/* The counts of its direct copies go with its links, and a later process in its slot starts afresh. */
+void sv_peer_ending(struct sv_shm *shm, unsigned slot)
+{
+	const struct sv_table *qps = &sv_io_of_shm(shm)->shard.qps;
+
+	for (uint32_t index = 1; index < qps->used; index++) {
+		struct sv_qp *qp = sv_table_get(qps, index);
+
+		if (!qp || !qp->link_caps.direct || sv_endpoint_slot(qp->req.peer) != slot)
+			continue;
+		sv_qp_count_copies(qp);
+		qp->resp.copied = qp->direct.in_sequence = 0;
+		sv_qp_publish_psn(qp);
 	}
 }
 

@@ -5,18 +5,19 @@
 #include "datapath/direct.h"
 
 #include "datapath/datapath.h"
-#include "engine/internal.h"
+#include "engine/direct.h"
 #include "link/shm/mapped.h"
 #include "os/system.h"
 
+/* Posts this close together may be a stream. Longer would take a quick ping-pong for one. */
 #define BACK_TO_BACK_NS 300
 
 enum {
 	LARGE = 8192,    /* from here on a system call costs less than a second copy */
-	CHUNK = 4 << 20, /* copied under the lock at a time */
+	CHUNK = 1 << 20, /* copied in one turn: other QPs' wait, against a system call for each */
 	/* `streak` counts back-to-back posts up to STREAM. Above that it is credit: earned by requests that overlap. */
-	STREAM = 8,
-	LONE_COST = 4,
+	STREAM = 8,    /* more begins a stream later; fewer takes a short burst for one */
+	LONE_COST = 4, /* more ends a stream sooner at a pause; less leaves lone requests in the ring */
 	MOST_CREDIT = STREAM + 4 * LONE_COST,
 };
 
@@ -74,20 +75,12 @@ static sv_time note_gap(struct sv_qp *qp, const struct sv_peer *peer)
 	return now;
 }
 
-/* Fills in the QP's half of `range`, if the peer's QP would take this QP's next packet. */
-static sv_always_inline bool is_admitted(const struct sv_qp *qp, const struct sv_records *records,
-					 struct sv_remote_range *range)
+static sv_always_inline struct sv_direct_target target_of(const struct sv_qp *qp, const struct sv_peer *peer)
 {
-	const struct sv_qp_record *record = &records->qps[sv_index_of(qp->attr.dest_qp_num)];
+	uint32_t number = qp->attr.dest_qp_num;
 
-	range->qp_num = qp->attr.dest_qp_num;
-	/* Pairs with the release in sv_record_publish(). The copy checks the version again. */
-	range->qp_version = atomic_load_explicit(&record->version, memory_order_acquire);
-	return (range->qp_version & 1) && record->open && record->qp_num == range->qp_num &&
-	       record->dest_qp == qp->ibv.qp_num && record->type == qp->ibv.qp_type &&
-	       record->first_psn == qp->attr.sq_psn && record->mtu == qp->attr.path_mtu &&
-	       (record->access & range->use.access) &&
-	       (qp->route.device == SV_ANY_DEVICE || qp->route.device == record->device);
+	return sv_direct_target(&peer->public->records.qps[sv_index_of(number)],
+				&peer->mine->copied[number % SV_QPS_PER_SHARD]);
 }
 
 static sv_always_inline void count(struct sv_qp *qp, uint32_t length)
@@ -102,15 +95,38 @@ static sv_always_inline void count(struct sv_qp *qp, uint32_t length)
 	sv_node_note_traffic(sv_node_of(qp->adapter));
 }
 
-static sv_always_inline struct sv_remote_range range_of(const struct sv_wqe *wqe)
+static sv_always_inline struct sv_remote_range range_of(const struct sv_qp *qp, const struct sv_wqe *wqe,
+							const struct sv_direct_target *target)
 {
-	unsigned access = wqe->opcode == IBV_WR_RDMA_WRITE  ? IBV_ACCESS_REMOTE_WRITE
-			  : wqe->opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ
-							    : IBV_ACCESS_REMOTE_ATOMIC;
-
 	return (struct sv_remote_range){
-		.use = { .key = wqe->rkey, .access = access, .iova = wqe->remote_addr, .length = wqe->length }
+		.qp_num = qp->attr.dest_qp_num,
+		.qp_version = target->version,
+		.use = { .key = wqe->rkey,
+			 .access = sv_direct_access(wqe->opcode),
+			 .iova = wqe->remote_addr,
+			 .length = wqe->length },
 	};
+}
+
+/* A responder that has been reset since the last chunk gets the request from its start. */
+static sv_always_inline bool admits(struct sv_qp *qp, const struct sv_wqe *wqe, unsigned opcode,
+				    const struct sv_direct_target *target, bool idle)
+{
+	if (sv_unlikely(qp->direct.copied) && qp->direct.copied_into != target->life)
+		qp->direct.copied = 0;
+	qp->direct.copied_into = target->life;
+	return sv_direct_admits(qp, wqe, opcode, target, idle);
+}
+
+/* Counts a chunk that has been copied. */
+static sv_always_inline enum sv_direct advance(struct sv_qp *qp, struct sv_wqe *wqe,
+					       const struct sv_direct_target *target, uint32_t length)
+{
+	count(qp, length);
+	if (sv_unlikely((qp->direct.copied += length) < wqe->length))
+		return SV_DIRECT_PARTLY;
+	qp->direct.copied = 0;
+	return sv_direct_finish(qp, wqe, target);
 }
 
 /* The request's own memory, for its next `length` bytes. */
@@ -125,9 +141,10 @@ static sv_always_inline bool resolve_chunk(struct sv_qp *qp, struct sv_wqe *wqe,
 	return true;
 }
 
-static bool copy_chunk(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, struct sv_remote_range *range)
+static bool copy_chunk(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, struct sv_remote_range *range,
+		       uint32_t length)
 {
-	uint32_t offset = qp->direct.copied, length = (uint32_t)sv_min(wqe->length - offset, CHUNK);
+	uint32_t offset = qp->direct.copied;
 	bool write = wqe->opcode == IBV_WR_RDMA_WRITE;
 	struct sv_pieces pieces;
 
@@ -136,36 +153,29 @@ static bool copy_chunk(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *pee
 		return false;
 	range->use.iova += offset;
 	range->use.length = length;
-	if (!sv_direct_copy(peer, range, write ? SV_DIRECT_WRITE : SV_DIRECT_READ, pieces.piece, pieces.count))
-		return false;
-	qp->direct.copied += length;
-	count(qp, length);
-	return true;
+	return sv_direct_copy(peer, range, write ? SV_DIRECT_WRITE : SV_DIRECT_READ, pieces.piece, pieces.count);
 }
 
 static sv_noinline enum sv_direct try_copy(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool idle)
 {
-	const struct sv_records *records = sv_direct_records(peer);
-	bool small = wqe->length < LARGE && !peer->local;
-	struct sv_remote_range range = range_of(wqe);
-	bool admitted = records && is_admitted(qp, records, &range);
+	struct sv_direct_target target = sv_direct_records(peer) ? target_of(qp, peer) : (struct sv_direct_target){ 0 };
+	bool admitted = target.record && admits(qp, wqe, wqe->opcode, &target, idle);
+	uint32_t length = (uint32_t)sv_min(wqe->length - qp->direct.copied, CHUNK);
+	struct sv_remote_range range = range_of(qp, wqe, &target);
 	sv_time began;
 
 	if (admitted && !idle)
 		return sv_qp_is_reliable(qp) ? SV_DIRECT_LATER : SV_DIRECT_DECLINED;
-	began = small ? note_gap(qp, peer) : 0;
-	if (!admitted || !copy_chunk(qp, wqe, peer, &range)) {
+	began = wqe->length < LARGE && !peer->local ? note_gap(qp, peer) : 0;
+	if (!admitted || !copy_chunk(qp, wqe, peer, &range, length)) {
 		qp->direct.copied = 0;
 		return SV_DIRECT_DECLINED;
 	}
-	if (qp->direct.copied < wqe->length)
-		return SV_DIRECT_PARTLY;
-	qp->direct.copied = 0;
 	if (began) {
 		qp->direct.last_at = sv_now();
 		qp->direct.last_took = qp->direct.last_at - began;
 	}
-	return SV_DIRECT_DONE;
+	return advance(qp, wqe, &target, length);
 }
 
 /* An atomic cannot be taken back, so its result's place is tried first. */
@@ -192,55 +202,61 @@ static bool follows_its_like(const struct sv_qp *qp, const struct sv_wqe *wqe)
 	return sv_qp_is_reliable(qp) && (previous->flags & SV_WQE_ONE_SIDED) && previous->rkey == wqe->rkey;
 }
 
-static sv_always_inline bool is_cached(const struct sv_qp *qp, const struct sv_wqe *wqe, const struct sv_peer *peer)
+static sv_always_inline bool is_cached(const struct sv_qp *qp, const struct sv_wqe *wqe, unsigned opcode,
+				       const struct sv_peer *peer)
 {
 	const struct sv_map_cache *cache = &peer->mappings->cache;
 	const struct sv_key_use *use = &cache->range.use;
 
-	return use->key == wqe->rkey && use->access == range_of(wqe).use.access && wqe->length <= use->length &&
-	       wqe->remote_addr - use->iova <= use->length - wqe->length && cache->own_qp == qp->ibv.qp_num &&
-	       cache->own_version == atomic_load_explicit(&qp->record->version, memory_order_relaxed) &&
+	return use->key == wqe->rkey && use->access == sv_direct_access(opcode) && wqe->length <= use->length &&
+	       wqe->remote_addr - use->iova <= use->length - wqe->length &&
+	       cache->range.qp_num == qp->attr.dest_qp_num &&
 	       sv_snapshot_holds(peer, &cache->snapshot, &cache->range) && sv_peer_is_alive(peer);
 }
 
 static sv_noinline bool fill_cache(const struct sv_qp *qp, const struct sv_wqe *wqe, struct sv_peer *peer)
 {
-	struct sv_remote_range range = range_of(wqe);
+	struct sv_direct_target target = target_of(qp, peer);
+	struct sv_remote_range range = range_of(qp, wqe, &target);
 
-	if (!sv_peer_invites(peer) || !is_admitted(qp, &peer->public->records, &range) ||
-	    !sv_mapped_fill_cache(peer, &range))
-		return false;
-	peer->mappings->cache.own_qp = qp->ibv.qp_num;
-	peer->mappings->cache.own_version = atomic_load_explicit(&qp->record->version, memory_order_relaxed);
-	return is_cached(qp, wqe, peer);
+	return sv_peer_invites(peer) && sv_mapped_fill_cache(peer, &range) && is_cached(qp, wqe, wqe->opcode, peer);
 }
 
 /* For a request that lies wholly on the peer's mapped pages. Any size is fastest so, and no ptrace right is needed. */
-static sv_noinline enum sv_direct try_mapped(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool idle)
+static sv_always_inline enum sv_direct copy_mapped(struct sv_qp *qp, struct sv_wqe *wqe, unsigned opcode,
+						   struct sv_peer *peer, bool idle)
 {
-	uint32_t offset = qp->direct.copied, length = (uint32_t)sv_min(wqe->length - offset, CHUNK);
 	const struct sv_map_cache *cache = &peer->mappings->cache;
+	struct sv_direct_target target;
 	struct sv_pieces pieces;
+	uint32_t length;
 	char *at;
 
-	if (sv_unlikely(!is_cached(qp, wqe, peer)) && !fill_cache(qp, wqe, peer))
+	if (sv_unlikely(!is_cached(qp, wqe, opcode, peer)) && !fill_cache(qp, wqe, peer))
 		return SV_DIRECT_DECLINED;
-	at = cache->at + (wqe->remote_addr - cache->range.use.iova) + offset;
-	/* Taking the line from a target that spins on it overlaps with the rest of the checks. */
-	if (wqe->opcode != IBV_WR_RDMA_READ)
-		sv_prefetch_for_writing(at);
+	target = target_of(qp, peer);
+	if (sv_unlikely(!admits(qp, wqe, opcode, &target, idle)))
+		return SV_DIRECT_DECLINED;
 	if (!idle)
 		return follows_its_like(qp, wqe) ? SV_DIRECT_LATER : SV_DIRECT_DECLINED;
+	at = cache->at + (wqe->remote_addr - cache->range.use.iova) + qp->direct.copied;
+	length = (uint32_t)sv_min(wqe->length - qp->direct.copied, CHUNK);
 	if (!resolve_chunk(qp, wqe, length, &pieces) ||
-	    !(cache->range.use.access == IBV_ACCESS_REMOTE_ATOMIC
+	    !(sv_direct_access(opcode) == IBV_ACCESS_REMOTE_ATOMIC
 		      ? do_atomic(wqe, peer, &cache->snapshot, &cache->range, at, &pieces)
-		      : sv_mapped_copy(peer, &cache->snapshot, &cache->range, at, wqe->opcode == IBV_WR_RDMA_WRITE,
+		      : sv_mapped_copy(peer, &cache->snapshot, &cache->range, at, opcode == IBV_WR_RDMA_WRITE,
 				       pieces.piece, pieces.count)))
 		return SV_DIRECT_DECLINED;
-	count(qp, length);
 	sv_count(qp->counters, SV_COUNT_MAPPED, 1);
-	qp->direct.copied = offset + length < wqe->length ? offset + length : 0;
-	return qp->direct.copied ? SV_DIRECT_PARTLY : SV_DIRECT_DONE;
+	return advance(qp, wqe, &target, length);
+}
+
+static sv_noinline enum sv_direct try_mapped(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool idle)
+{
+	/* Taking the line from a target that spins on it overlaps with the checks. */
+	if (wqe->opcode != IBV_WR_RDMA_READ)
+		sv_direct_prefetch(peer, wqe->remote_addr);
+	return copy_mapped(qp, wqe, wqe->opcode, peer, idle);
 }
 
 void sv_direct_prefetch(const struct sv_peer *peer, uint64_t iova)
@@ -252,22 +268,14 @@ void sv_direct_prefetch(const struct sv_peer *peer, uint64_t iova)
 
 bool sv_direct_map_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool write)
 {
-	const struct sv_map_cache *cache = &peer->mappings->cache;
-	struct iovec piece = { wqe->sge, wqe->length };
+	return sv_likely(qp->sq.done == qp->sq.next && !(wqe->flags & SV_WQE_LOCAL) && wqe->length &&
+			 qp->link_caps.direct) &&
+	       copy_mapped(qp, wqe, write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, peer, true) == SV_DIRECT_DONE;
+}
 
-	if (sv_unlikely(qp->sq.done != qp->sq.next || (wqe->flags & SV_WQE_LOCAL) || wqe->length - 1 >= CHUNK ||
-			!qp->link_caps.direct || !is_cached(qp, wqe, peer)))
-		return false;
-	if (wqe->sge_count)
-		piece.iov_base = sv_sge_translate(qp->adapter, qp->pd, wqe->sge, wqe->length,
-						  write ? 0 : IBV_ACCESS_LOCAL_WRITE, &qp->fastpath.send_key);
-	if (sv_unlikely(!piece.iov_base ||
-			!sv_mapped_copy(peer, &cache->snapshot, &cache->range,
-					cache->at + (wqe->remote_addr - cache->range.use.iova), write, &piece, 1)))
-		return false;
-	count(qp, wqe->length);
-	sv_count(qp->counters, SV_COUNT_MAPPED, 1);
-	return true;
+uint32_t sv_direct_copied(const struct sv_qp *qp)
+{
+	return sv_shm_copied(&sv_io_of(qp->shard)->shm, qp->req.peer, qp->ibv.qp_num, qp->record->life);
 }
 
 enum sv_direct sv_direct_offer(struct sv_qp *qp, struct sv_wqe *wqe, bool idle)

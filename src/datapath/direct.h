@@ -5,11 +5,12 @@
 
 struct sv_peer;
 
-/* The adapter's `direct`. */
+/* The adapter's `copied` and `direct`. */
+uint32_t sv_direct_copied(const struct sv_qp *qp);
 enum sv_direct sv_direct_offer(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
 /*
  * For a peer that has mappings. The first starts to take the line that a WRITE is for. The second does the next
- * request, a WRITE or a READ, if the last full check allowed it already; false leaves it for sv_direct_offer().
+ * request, a WRITE or a READ, to its completion; false leaves it for sv_direct_offer().
  */
 void sv_direct_prefetch(const struct sv_peer *peer, uint64_t iova);
 bool sv_direct_map_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool write);

@@ -84,9 +84,7 @@ static sv_always_inline bool post_mapped(struct sv_qp *qp, const struct ibv_send
 		sv_direct_prefetch(peer, wr->wr.rdma.remote_addr);
 	if (sv_unlikely(sv_sq_append(qp, wr, &wqe)))
 		return false;
-	if (sv_likely(sv_direct_map_at_once(qp, wqe, peer, write)))
-		sv_requester_finish(qp);
-	else
+	if (sv_unlikely(!sv_direct_map_at_once(qp, wqe, peer, write)))
 		sv_engine_transmit(qp);
 	sv_progress_flush(sv_io_leader(sv_io_of(qp->shard)), false);
 	return true;

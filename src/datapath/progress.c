@@ -25,6 +25,7 @@ enum {
 	YIELD_RARELY = 4096,     /* when something that computes wants it, and would keep it for a time slice */
 	FEW_PEERS = 2,           /* with more links than this a poll is dearer, so that interval shrinks */
 	MOST_SPINS_SKIPPED = 64, /* processor time lost to vain spins, against how soon a busy spell is noticed */
+	WIRE_DRAIN_BATCHES = 64, /* more than the socket holds, but an end to the wait while a peer keeps sending */
 	LOCAL_ROUNDS = 16, /* exchanges within the process before a post returns, and leaves the rest to the thread */
 };
 
@@ -314,6 +315,23 @@ void sv_progress_catch_up_all(struct sv_datapath *datapath)
 	for (struct sv_io *io = datapath->io; io < datapath->io + SV_SHARDS; io++)
 		if (sv_io_leader(io) == io)
 			sv_progress_catch_up(io);
+}
+
+void sv_progress_drain(struct sv_qp *qp)
+{
+	struct sv_io *io = sv_io_of(qp->shard), *leader = sv_io_leader(io);
+
+	if (!sv_io_is_open(io) || io->shm.receiving)
+		return;
+	/* A doorbell that is taken here was for the thread. */
+	for (unsigned round = 0; round < SV_SLOTS && sv_poller_dispatch(&io->poller); round++)
+		sv_progress_wake(leader);
+	for (unsigned batch = 0; leader->wire && batch < WIRE_DRAIN_BATCHES && sv_wire_receive(leader->wire);)
+		batch++;
+	sv_shm_drain(&io->shm, qp->ibv.qp_num);
+	if (io != leader->datapath->io && qp->object.users)
+		sv_shm_drain(&leader->datapath->io->shm, qp->ibv.qp_num); /* it is attached to a multicast group */
+	sv_progress_flush(leader, true);
 }
 
 bool sv_spin_backoff_allows(struct sv_spin_backoff *backoff)

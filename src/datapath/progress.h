@@ -27,7 +27,8 @@ void sv_progress_announce(struct sv_io *leader);
 /* Whether the shard has come by work that a thread which sleeps until `wake_at` would not get to. */
 static sv_always_inline bool sv_io_needs_thread(const struct sv_io *io, sv_time wake_at)
 {
-	return sv_timers_next(&io->shard.timers) < wake_at || (sv_shard_has_work(&io->shard) && wake_at == SV_NEVER);
+	return sv_timers_next(&io->shard.timers) < wake_at ||
+	       ((sv_shard_has_work(&io->shard) || io->shm.holding) && wake_at == SV_NEVER);
 }
 
 void sv_progress_flush_group(struct sv_io *leader, bool idle);
@@ -60,6 +61,12 @@ void sv_progress_kick_stalled(struct sv_io *leader, bool now);
 /* Takes in what has arrived, and sends the ACKs that were kept back. The second does so in a control call, for all. */
 void sv_progress_catch_up(struct sv_io *leader);
 void sv_progress_catch_up_all(struct sv_datapath *datapath);
+
+/*
+ * In a control call: takes in all that has been sent to this QP so far, also on links that are not yet accepted, so
+ * that nothing of one life of the QP is left for the next.
+ */
+void sv_progress_drain(struct sv_qp *qp);
 
 /* This needs no lock. */
 bool sv_progress_is_polled(const struct sv_io *leader, sv_time now);

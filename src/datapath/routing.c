@@ -214,6 +214,7 @@ void sv_report_drop(struct sv_io *io, const struct sv_pkt *pkt)
 		.opcode = SV_NOTE_DROPPED,
 		.dest_qp = pkt->src_qp,
 		.src_qp = pkt->dest_qp,
+		.life = pkt->life,
 		.psn = pkt->psn,
 		.length = (uint32_t)strlen(sv_thread_why()->text),
 		.data = (const uint8_t *)sv_thread_why()->text,
@@ -232,6 +233,7 @@ void sv_datapath_dropped(struct sv_qp *qp, const struct sv_pkt *pkt)
 		.opcode = SV_RC | SV_SEND_ONLY,
 		.dest_qp = qp->ibv.qp_num,
 		.src_qp = qp->attr.dest_qp_num,
+		.life = qp->resp.life,
 		.psn = qp->resp.psn,
 	};
 

@@ -44,6 +44,7 @@ static inline bool sv_is_addressed(const struct sv_qp *qp, uint8_t device)
 	return (device == SV_ANY_DEVICE || device == qp->device->index) && !qp->device->down;
 }
 
-/* The links' `died` and `dropped`. */
+/* The links' `ending`, `died` and `dropped`. */
+void sv_peer_ending(struct sv_shm *shm, unsigned slot);
 void sv_peer_died(struct sv_shm *shm, unsigned slot);
 void sv_peer_dropped(struct sv_shm *shm, unsigned slot);

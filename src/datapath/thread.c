@@ -202,7 +202,7 @@ static sv_time next_look(const struct thread *thread, struct sv_io *leader, sv_t
 
 	SV_FOR_GROUP (io, leader) {
 		wake_at = sv_min(wake_at, sv_timers_next(&io->shard.timers));
-		if (sv_shard_has_work(&io->shard) || io->shm.owing || sv_shm_has_input(&io->shm))
+		if (sv_shard_has_work(&io->shard) || io->shm.owing || io->shm.holding || sv_shm_has_input(&io->shm))
 			wake_at = sv_min(wake_at, now + thread->retry);
 		if (io->shm.deaf_since && now - io->shm.deaf_since >= LAST_RETRY) {
 			sv_log_explain(SV_LOG_SETUP,

@@ -4,8 +4,9 @@
 #include "base/names.h"
 
 enum {
-	STEPS_PER_TURN = 256,
-	BACKLOG = 32, /* unpolled completions */
+	STEPS_PER_TURN = 256, /* other QPs' wait, against the cost of changing between QPs */
+	TURNS_PER_QUEUE = 16, /* the same for the poll that gives those turns */
+	BACKLOG = 32,         /* unpolled completions. Fewer would hide the RNR NAKs that hardware sends. */
 };
 
 static sv_always_inline bool take_turn(struct sv_qp *qp, enum sv_turn (*step)(struct sv_qp *),
@@ -18,7 +19,7 @@ static sv_always_inline bool take_turn(struct sv_qp *qp, enum sv_turn (*step)(st
 
 		if (sv_unlikely(turn != SV_TURN_MORE)) {
 			if (turn != SV_TURN_WAIT)
-				sv_qp_schedule(qp);
+				(turn == SV_TURN_BLOCKED ? sv_qp_block : sv_qp_schedule)(qp);
 			return steps || turn == SV_TURN_YIELD;
 		}
 		steps++;
@@ -72,30 +73,52 @@ sv_noinline void sv_engine_transmit(struct sv_qp *qp)
 	transmit(qp);
 }
 
-sv_noinline bool sv_engine_run_ready(struct sv_shard *shard)
+/* A link that is still full for one QP is not tried for the others behind it. */
+static bool give_turns(struct sv_turns *turns)
 {
-	unsigned waiting = 0;
 	bool sent = false;
-	struct sv_qp *qp;
 
-	TAILQ_FOREACH (qp, &shard->ready, ready_link)
-		waiting++;
-	for (; waiting && (qp = TAILQ_FIRST(&shard->ready)); waiting--) {
+	for (unsigned left = turns->count, busy = 0; left && turns->count && busy < TURNS_PER_QUEUE; left--) {
+		struct sv_qp *qp = TAILQ_FIRST(&turns->qps);
+
 		sv_qp_unschedule(qp);
 		if (qp->lost_completion && sv_qp_receives(qp)) {
 			sv_refuse(sv_why(qp->adapter), SV_CQ_OVERRUN, "it had a completion for a CQ that has overrun");
 			sv_qp_fail(qp, IBV_EVENT_QP_FATAL);
 		}
-		sent |= transmit(qp);
+		if (transmit(qp)) {
+			sent = true;
+			busy++;
+		} else if (qp->turns == turns) {
+			break;
+		}
 	}
 	return sent;
 }
 
+sv_noinline bool sv_engine_run_ready(struct sv_shard *shard)
+{
+	unsigned waiting = 0;
+	struct sv_turns *turns;
+	bool sent = false;
+
+	TAILQ_FOREACH (turns, &shard->waiting, link)
+		waiting++;
+	for (; waiting && (turns = TAILQ_FIRST(&shard->waiting)); waiting--) {
+		TAILQ_REMOVE(&shard->waiting, turns, link);
+		TAILQ_INSERT_TAIL(&shard->waiting, turns, link);
+		sent |= give_turns(turns);
+	}
+	return sent;
+}
+
+/* A response to an earlier life of the QP is from no peer of this one. */
 static sv_always_inline bool is_from_peer(const struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
 {
 	if (pkt->flags & SV_PKT_FROM_WIRE)
 		return sv_gid_equal(pkt->path->sgid, qp->route.path.dgid);
-	return qp->route.kind == SV_ROUTE_LOCAL && (pkt->src_qp == qp->attr.dest_qp_num || (traits & SV_IS_RESPONSE));
+	return qp->route.kind == SV_ROUTE_LOCAL &&
+	       (traits & SV_IS_RESPONSE ? pkt->life == qp->life : sv_check_source(qp->record, pkt->src_qp));
 }
 
 static sv_cold void turn_away(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits, bool suits)
@@ -147,7 +170,7 @@ sv_noinline sv_flatten void sv_engine_input(struct sv_qp *qp, const struct sv_pk
 bool sv_engine_is_backlogged(const struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	if ((pkt->opcode & SV_TRANSPORT_MASK) != sv_transport_of(qp) || !qp->recv_cq ||
-	    sv_rq_fill(sv_recv_queue(qp, qp->srq)) || qp->resp.recv.use)
+	    sv_rq_fill(sv_recv_queue(qp, qp->srq)) || qp->resp.recv.use || qp->resp.refusing)
 		return false;
 	return (sv_traits[pkt->opcode] & (SV_IS_SEND | SV_HAS_IMM)) && sv_qp_receives(qp) &&
 	       !(qp->srq && qp->srq->tags) && sv_cq_fill(qp->recv_cq) >= BACKLOG;

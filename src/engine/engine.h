@@ -22,5 +22,5 @@ bool sv_engine_is_backlogged(const struct sv_qp *qp, const struct sv_pkt *pkt);
 /* On a lossless route: something in flight is lost, for this reason. Starts the retry timer. */
 sv_cold void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length);
 
-/* Gives one turn to each QP in the ready list. Returns whether any of them sent something. */
+/* Gives a turn to some of the QPs that wait for one, in rotation. Returns whether any of them sent something. */
 bool sv_engine_run_ready(struct sv_shard *shard);

@@ -38,7 +38,7 @@ unsigned sv_fastpath_preview(struct sv_qp *qp, const struct sv_pkt *packets, uns
 		const struct sv_pkt *pkt = &packets[i];
 
 		if (!sv_fastpath_expects(qp, pkt, sv_traits[pkt->opcode], psn) ||
-		    pkt->length > qp->adapter->limits.max_msg_sz ||
+
 		    !(buffers[i].iov_base = sv_recv_preview(qp, i, pkt->length)))
 			return i;
 		buffers[i].iov_len = pkt->length;

@@ -47,12 +47,7 @@ static sv_always_inline void sv_fastpath_describe(const struct sv_qp *qp, const 
 
 static sv_always_inline void sv_fastpath_sent(struct sv_qp *qp, struct sv_wqe *wqe)
 {
-	struct sv_requester *req = &qp->req;
-
-	wqe->first_psn = req->psn;
-	wqe->psns = 1;
-	req->psn = req->highest = req->asked_at = sv_psn_add(req->psn, 1);
-	qp->sq.started = ++qp->sq.next;
+	sv_requester_advance(qp, wqe, 1);
 	sv_count_sent(qp, wqe->length);
 }
 
@@ -64,7 +59,7 @@ static sv_always_inline bool sv_fastpath_acknowledge(struct sv_qp *qp, const str
 	uint8_t type = ack->opcode == (SV_RC | SV_ACK) ? IBV_QPT_RC : IBV_QPT_XRC_SEND;
 
 	if (sv_unlikely((sv_unlikely(qp->fastpath.sends != type) && sv_fastpath_sends(qp) != type) ||
-			left > sv_psn_span(req->unacked, req->psn)))
+			left > sv_psn_span(req->unacked, req->psn) || ack->life != qp->life))
 		return false;
 	do {
 		const struct sv_wqe *wqe = sv_sq_at(&qp->sq, qp->sq.done);
@@ -78,20 +73,22 @@ static sv_always_inline bool sv_fastpath_acknowledge(struct sv_qp *qp, const str
 	return true;
 }
 
-/* Whether the request is from the QP's peer, and has this PSN. */
+/* Whether the QP would take this whole message, if it expected `psn`. */
 static sv_always_inline bool sv_fastpath_expects(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits,
 						 uint32_t psn)
 {
 	uint8_t type = traits & SV_HAS_XRCETH ? IBV_QPT_XRC_RECV : IBV_QPT_RC;
 
 	return (sv_likely(qp->fastpath.receives == type) || sv_fastpath_open_receives(qp) == type) &&
-	       pkt->src_qp == qp->attr.dest_qp_num && pkt->psn == psn && pkt->mtu == qp->attr.path_mtu;
+	       pkt->life == qp->resp.life &&
+	       sv_admits(qp->record, psn,
+			 (struct sv_message){ pkt->src_qp, pkt->psn, pkt->length,
+					      traits & SV_IS_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0, pkt->mtu });
 }
 
 static sv_always_inline void sv_fastpath_executed(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t psns)
 {
-	qp->resp.psn = sv_psn_add(qp->resp.psn, psns);
-	qp->resp.msn = sv_psn_add(qp->resp.msn, 1);
+	sv_responder_advance(qp, psns, 0);
 	sv_count_received(qp, pkt->length);
 }
 
@@ -100,7 +97,7 @@ static sv_always_inline bool sv_fastpath_write(struct sv_qp *qp, const struct sv
 	struct sv_key_use use = { pkt->rkey, pd, qp->ibv.qp_num, IBV_ACCESS_REMOTE_WRITE, pkt->va, pkt->length };
 	void *to;
 
-	if (sv_unlikely(pkt->length != pkt->dma_length || !(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE)))
+	if (sv_unlikely(pkt->length != pkt->dma_length))
 		return false;
 	return !pkt->length || ((to = sv_key_translate(qp->adapter, &use, true, &qp->fastpath.remote_key)) &&
 				sv_copy(to, pkt->data, pkt->length));
@@ -123,6 +120,8 @@ static sv_always_inline bool sv_fastpath_execute(struct sv_qp *qp, const struct 
 	uint32_t traits = sv_traits[pkt->opcode];
 	struct sv_srq *srq = qp->srq;
 
+	if (sv_unlikely(pkt->psn != qp->resp.psn))
+		sv_qp_count_copies(qp);
 	if (sv_unlikely(!sv_fastpath_expects(qp, pkt, traits, qp->resp.psn) || pkt->length > qp->fastpath.max_length))
 		return false;
 	if (traits & SV_HAS_XRCETH) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/recv.h"
+#include "engine/admission.h"
 #include "engine/engine.h"
 
 /* How a turn at sending ended. */
@@ -34,23 +35,19 @@ static inline uint32_t sv_psn_span(uint32_t from, uint32_t to)
 	return (to - from) & SV_PSN_MASK;
 }
 
-static inline uint32_t sv_psns_for(const struct sv_qp *qp, uint32_t length)
-{
-	return length ? ((length - 1) >> qp->mtu_shift) + 1 : 1;
-}
-
 static inline sv_time sv_engine_now(struct sv_qp *qp)
 {
 	return qp->adapter->ops->now(qp->adapter);
 }
 
-/* Fills in what every packet has. The other headers' fields are left for the caller. */
+/* Fills in what every response has. The other headers' fields are left for the caller. */
 static sv_always_inline void sv_pkt_begin(struct sv_pkt *pkt, const struct sv_qp *qp, unsigned opcode, uint32_t psn)
 {
 	pkt->opcode = (uint8_t)opcode;
 	pkt->flags = 0;
 	pkt->mtu = (uint8_t)qp->attr.path_mtu;
 	pkt->syndrome = SV_ACK_NO_CREDITS;
+	pkt->life = qp->resp.life;
 	pkt->dest_qp = qp->attr.dest_qp_num;
 	pkt->psn = psn;
 	pkt->src_qp = qp->ibv.qp_num;
@@ -64,6 +61,7 @@ static sv_always_inline void sv_request_begin(struct sv_pkt *pkt, const struct s
 					      unsigned opcode)
 {
 	sv_pkt_begin(pkt, qp, opcode, qp->req.psn);
+	pkt->life = qp->life;
 	pkt->imm = wqe->imm;
 	pkt->srq = wqe->srq;
 	pkt->rkey = wqe->rkey;
@@ -134,13 +132,6 @@ static sv_always_inline enum sv_sent sv_engine_send(struct sv_qp *qp, const stru
 }
 
 enum sv_turn sv_requester_step(struct sv_qp *qp);
-
-/* Ends the next request, which took no PSNs. All before it are complete. */
-static sv_always_inline void sv_requester_finish(struct sv_qp *qp)
-{
-	qp->sq.started = ++qp->sq.next;
-	sv_sq_complete(qp, IBV_WC_SUCCESS);
-}
 
 void sv_completer_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits);
 

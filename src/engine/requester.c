@@ -5,9 +5,9 @@
 
 #include <inttypes.h>
 
-/* The receiver fetches a by-reference payload under its lock, so one packet refers to no more than this. */
+/* The receiver fetches a by-reference payload in one go: its other QPs' wait, against a system call for each. */
 enum {
-	MAX_BY_REF_BYTES = 4 << 20
+	MAX_BY_REF_BYTES = 1 << 20
 };
 
 static bool is_idle(const struct sv_qp *qp)
@@ -26,12 +26,6 @@ static sv_cold enum sv_turn fail(struct sv_qp *qp, enum ibv_wc_status status)
 static sv_cold enum sv_turn fail_for_reason(struct sv_qp *qp)
 {
 	return fail(qp, sv_reasons[sv_why(qp->adapter)->reason].status);
-}
-
-static enum sv_turn finish(struct sv_qp *qp)
-{
-	sv_requester_finish(qp);
-	return SV_TURN_MORE;
 }
 
 static int refuse_length(struct sv_qp *qp, const struct sv_wqe *wqe)
@@ -66,7 +60,11 @@ static sv_noinline enum sv_turn do_locally(struct sv_qp *qp, const struct sv_wqe
 	} else {
 		error = refuse_length(qp, wqe);
 	}
-	return error ? fail_for_reason(qp) : finish(qp);
+	if (error)
+		return fail_for_reason(qp);
+	qp->sq.started = ++qp->sq.next;
+	sv_sq_complete(qp, IBV_WC_SUCCESS);
+	return SV_TURN_MORE;
 }
 
 /* Leaves the payload where it is, if a long enough stretch of it lies in one SGE. */
@@ -260,16 +258,14 @@ enum sv_turn sv_requester_step(struct sv_qp *qp)
 			enum sv_direct direct = qp->adapter->ops->direct(qp, wqe, is_idle(qp));
 
 			if (direct == SV_DIRECT_DONE)
-				return finish(qp);
+				return wqe->length < MAX_BY_REF_BYTES ? SV_TURN_MORE : SV_TURN_YIELD;
 			if (direct != SV_DIRECT_DECLINED)
 				return direct == SV_DIRECT_PARTLY ? SV_TURN_YIELD : SV_TURN_WAIT;
 		}
 		if (sv_unlikely(!req->window))
 			sv_retry_open_window(qp);
-		wqe->first_psn = req->psn;
-		wqe->psns = sv_psns_for(qp, wqe->length);
+		sv_requester_start(qp, wqe, sv_psns_for(qp, wqe->length));
 		req->must_copy = false;
-		sq->started++;
 	}
 	if (sv_unlikely(sv_psn_span(req->unacked, req->psn) >= req->window))
 		return SV_TURN_WAIT;

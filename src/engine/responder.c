@@ -26,7 +26,8 @@ struct request {
 
 #define REFUSE(qp, verdict, ...) (sv_refuse(sv_why((qp)->adapter), SV_REMOTE_INVALID, __VA_ARGS__), (verdict))
 
-static enum verdict find_xrc_srq(struct sv_qp *qp, struct request *request)
+/* An XRC request must name an XRC SRQ in its target's domain. */
+static enum verdict check_xrc_srq(struct sv_qp *qp, struct request *request)
 {
 	struct sv_srq *srq = sv_srq_find(qp->adapter, request->pkt->srq);
 
@@ -39,34 +40,31 @@ static enum verdict find_xrc_srq(struct sv_qp *qp, struct request *request)
 	return EXECUTED;
 }
 
-static sv_noinline enum verdict check_long_packet(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
+/* A packet's length must suit the path MTU, and its message's the port. */
+static sv_noinline enum verdict check_length(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
 {
 	uint32_t mtu = 1U << qp->mtu_shift, length = traits & SV_IS_READ ? pkt->dma_length : pkt->length;
 
-	if (pkt->mtu && pkt->mtu != qp->attr.path_mtu) {
-		uint32_t theirs = sv_mtu_bytes(sv_min(pkt->mtu, IBV_MTU_4096));
-
-		if (length > sv_min(mtu, theirs) || !(traits & SV_ENDS))
-			return REFUSE(qp, INVALID,
-				      "the path MTUs differ: path_mtu is %u bytes at QP %u, and %u at QP %u", theirs,
-				      pkt->src_qp, mtu, qp->ibv.qp_num);
-	}
+	if (pkt->mtu && !sv_check_path_mtu(qp->record, pkt->mtu, traits & SV_ENDS ? length : UINT32_MAX))
+		return REFUSE(qp, INVALID, "the path MTUs differ: path_mtu is %u bytes at QP %u, and %u at QP %u",
+			      sv_mtu_bytes(sv_min(pkt->mtu, IBV_MTU_4096)), pkt->src_qp, mtu, qp->ibv.qp_num);
 	if ((!pkt->mtu && pkt->length > mtu) || (!(traits & SV_ENDS) && (!pkt->length || pkt->length % mtu)))
 		return REFUSE(qp, INVALID, "a packet has %u bytes, but path_mtu is %u bytes at QP %u", pkt->length, mtu,
 			      qp->ibv.qp_num);
-	if ((traits & SV_STARTS ? 0 : (uint64_t)qp->resp.received) + length > qp->adapter->limits.max_msg_sz)
+	if (!sv_check_message_length(qp->record, (traits & SV_STARTS ? 0 : (uint64_t)qp->resp.received) + length))
 		return REFUSE(qp, INVALID, "the message is longer than max_msg_sz, %u", qp->adapter->limits.max_msg_sz);
 	return EXECUTED;
 }
 
-static sv_always_inline enum verdict check_form(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
+/* A first packet needs no message in progress, and a later one needs a message of its kind. */
+static sv_always_inline enum verdict check_opcode_sequence(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
 {
 	uint32_t expected = traits & SV_STARTS ? 0 : traits & (SV_IS_SEND | SV_IS_WRITE);
 
 	if (sv_unlikely(qp->resp.message != expected) && (expected || sv_qp_is_reliable(qp)))
 		return REFUSE(qp, INVALID, "opcode %#x is out of place in its message", pkt->opcode);
 	if (sv_unlikely(pkt->length > 256 || (traits & (SV_STARTS | SV_ENDS | SV_IS_READ)) != (SV_STARTS | SV_ENDS)))
-		return check_long_packet(qp, pkt, traits);
+		return check_length(qp, pkt, traits);
 	return EXECUTED;
 }
 
@@ -79,14 +77,14 @@ static sv_cold enum verdict refuse_right(struct sv_qp *qp, unsigned access)
 		      sv_access_names(qp->attr.qp_access_flags, given, sizeof(given)));
 }
 
-/* A request of no bytes needs no key. */
+/* The QP and the key must both give the right, and the key must cover the range. A request of no bytes needs no key. */
 static sv_always_inline enum verdict check_rkey(struct sv_qp *qp, const struct request *request, unsigned access,
 						uint32_t rkey, uint64_t va, uint32_t length, struct iovec *piece)
 {
 	struct sv_key_use use = { rkey, request->pd, qp->ibv.qp_num, access, va, length };
 
 	*piece = (struct iovec){ 0 };
-	if (sv_unlikely(access & ~qp->attr.qp_access_flags & SV_REMOTE_ACCESS))
+	if (sv_unlikely(!sv_check_qp_access(qp->record, access)))
 		return refuse_right(qp, access);
 	return length && sv_key_resolve(qp->adapter, &use, true, piece) ? FORBIDDEN : EXECUTED;
 }
@@ -393,12 +391,12 @@ static void replay(struct sv_qp *qp, struct request *request)
 		resp->ack_due = true;
 		return;
 	}
-	if ((request->traits & SV_HAS_XRCETH) && find_xrc_srq(qp, request))
+	if ((request->traits & SV_HAS_XRCETH) && check_xrc_srq(qp, request))
 		return;
 	response = response_to(qp, request);
 	response.replay = true;
 	if (sv_psns_for(qp, response.length) > sv_psn_span(pkt->psn, resp->psn) ||
-	    ((request->traits & SV_IS_READ) && !(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ)))
+	    ((request->traits & SV_IS_READ) && !sv_check_qp_access(qp->record, IBV_ACCESS_REMOTE_READ)))
 		return;
 	for (unsigned age = 1; response.atomic; age++) {
 		unsigned i = (resp->next_result + SV_COUNT(resp->results) - age) % SV_COUNT(resp->results);
@@ -442,26 +440,40 @@ static sv_cold void establish(struct sv_qp *qp)
 	sv_qp_publish(qp);
 }
 
+/* What is owed to an earlier life of the requester would be taken for an answer to the new one. */
+static sv_cold void meet_new_life(struct sv_qp *qp, uint8_t life)
+{
+	qp->resp.life = life;
+	qp->resp.response_count = 0;
+	qp->resp.ack_due = qp->resp.refusing = false;
+	sv_qp_count_copies(qp);
+}
+
 void sv_responder_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)
 {
 	struct request request = { pkt, traits, qp->pd, qp->srq };
 	struct sv_responder *resp = &qp->resp;
 	enum verdict verdict = EXECUTED;
 
-	if (sv_unlikely(pkt->psn != resp->psn)) {
+	if (sv_unlikely(pkt->life != resp->life) && !(pkt->flags & SV_PKT_FROM_WIRE))
+		meet_new_life(qp, pkt->life);
+	if (sv_unlikely(pkt->psn != resp->psn))
+		sv_qp_count_copies(qp);
+	if (sv_unlikely(!sv_check_psn(resp->psn, pkt->psn))) {
 		if (sv_qp_is_reliable(qp)) {
 			out_of_order(qp, &(struct request){ pkt, traits, qp->pd, qp->srq });
 			return;
 		}
 		resp->message = 0; /* UC gives up the message in progress, and starts again at the next */
 		resp->psn = pkt->psn;
+		sv_qp_publish_psn(qp);
 	}
 	if (sv_unlikely(!resp->established))
 		establish(qp);
 	if (traits & SV_HAS_XRCETH)
-		verdict = find_xrc_srq(qp, &request);
+		verdict = check_xrc_srq(qp, &request);
 	if (sv_likely(!verdict))
-		verdict = check_form(qp, pkt, traits);
+		verdict = check_opcode_sequence(qp, pkt, traits);
 	if (sv_likely(!verdict))
 		verdict = traits & SV_IS_SEND ? execute_send(qp, &request)
 			  : traits & SV_IS_WRITE
@@ -471,9 +483,8 @@ void sv_responder_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t tra
 		refuse(qp, pkt->psn, verdict);
 		return;
 	}
-	resp->psn = sv_psn_add(pkt->psn, sv_psns_for(qp, traits & SV_IS_READ ? pkt->dma_length : pkt->length));
-	resp->message = traits & SV_ENDS ? 0 : traits & (SV_IS_SEND | SV_IS_WRITE);
-	resp->msn = sv_psn_add(resp->msn, (traits & SV_ENDS) != 0);
+	sv_responder_advance(qp, sv_psns_for(qp, traits & SV_IS_READ ? pkt->dma_length : pkt->length),
+			     traits & SV_ENDS ? 0 : traits & (SV_IS_SEND | SV_IS_WRITE));
 	resp->refusing = false;
 	resp->syndrome = SV_ACK_NO_CREDITS;
 	if (!(traits & (SV_IS_SEND | SV_IS_WRITE)))

@@ -32,8 +32,20 @@ struct sv_held *sv_held_copy(const struct sv_held *packet, sv_time due)
 	return held;
 }
 
+/* Nobody waits for a reliable request whose QP has been reset, and it must not reach a later connection. */
+static bool is_abandoned(const struct sv_inject *inject, const struct sv_pkt *pkt)
+{
+	unsigned transport = pkt->opcode & SV_TRANSPORT_MASK;
+	const struct sv_qp *qp = sv_qp_find(&inject->node->adapter, pkt->src_qp);
+
+	return (transport == SV_RC || transport == SV_XRC) && (sv_traits[pkt->opcode] & SV_IS_REQUEST) &&
+	       (!qp || qp->life != pkt->life);
+}
+
 static enum sv_sent transmit(struct sv_inject *inject, struct sv_held *packet)
 {
+	if (is_abandoned(inject, &packet->pkt))
+		return SV_SENT;
 	if (!packet->captured && !packet->device->down)
 		sv_capture_departure(inject, &packet->pkt, &packet->route, packet->slot);
 	packet->captured = true;

@@ -202,7 +202,7 @@ static enum sv_sent send_to_members(struct sv_service *service, struct sv_io *io
 			continue;
 		if (!(peer = sv_shm_peer(&io->shm, sv_endpoint(slot, 0))))
 			members->name = 0; /* it has died, so ask again next time */
-		else if (sv_shm_has_room(peer, pkt->length))
+		else if (sv_shm_has_room(peer, pkt))
 			peers[count++] = peer;
 		else if (!sv_shm_is_stuck(peer))
 			return SV_SEND_FULL;

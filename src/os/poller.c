@@ -28,14 +28,16 @@ void sv_poller_remove(struct sv_poller *poller, struct sv_watch *watch)
 	epoll_ctl(poller->fd, EPOLL_CTL_DEL, watch->fd, NULL);
 }
 
-void sv_poller_dispatch(struct sv_poller *poller)
+bool sv_poller_dispatch(struct sv_poller *poller)
 {
 	struct epoll_event event;
+	unsigned i = 0;
 
 	/* One at a time, since a handler may free the watch that a second event would point to. */
-	for (unsigned i = 0; i < MOST_AT_ONCE && epoll_wait(poller->fd, &event, 1, 0) == 1; i++) {
+	for (; i < MOST_AT_ONCE && epoll_wait(poller->fd, &event, 1, 0) == 1; i++) {
 		struct sv_watch *watch = event.data.ptr;
 
 		watch->ready(watch);
 	}
+	return i;
 }

@@ -17,5 +17,5 @@ int sv_poller_open(struct sv_poller *poller);
 int sv_poller_add(struct sv_poller *poller, struct sv_watch *watch);
 void sv_poller_remove(struct sv_poller *poller, struct sv_watch *watch);
 
-/* Runs the handlers of the watches that are ready now. */
-void sv_poller_dispatch(struct sv_poller *poller);
+/* Runs the handlers of the watches that are ready now. Returns whether there were any. */
+bool sv_poller_dispatch(struct sv_poller *poller);

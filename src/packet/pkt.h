@@ -109,6 +109,8 @@ struct sv_pkt {
 	uint8_t flags;    /* enum sv_pkt_flag */
 	uint8_t mtu;      /* the sender's enum ibv_mtu, if the packet may span several PSNs; 0 from the wire */
 	uint8_t syndrome; /* AETH */
+	/* On one host: which life of the requester a request comes from, or a response or note is for. */
+	uint8_t life;
 	uint32_t dest_qp, psn;
 	uint32_t src_qp; /* DETH. Senders set it on every packet, and shared memory carries it. */
 	uint32_t length; /* of the payload, without padding */

@@ -42,6 +42,7 @@ const struct sv_adapter_ops sv_adapter_ops = {
 	.send = sv_datapath_send,
 	.dropped = sv_datapath_dropped,
 	.direct = sv_direct_offer,
+	.copied = sv_direct_copied,
 	.revoke = sv_datapath_revoke,
 	.unlocked = sv_call_unlocked,
 	.join_shards = sv_groups_join,

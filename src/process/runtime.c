@@ -52,7 +52,7 @@ static void disable_qps(void)
 			qp->target = NULL;
 			qp->counters = qp->device->counters;
 			qp->sq.next = qp->sq.posted;
-			qp->queued = qp->resp.ack_due = qp->req.draining = false;
+			qp->resp.ack_due = qp->req.draining = false;
 			qp->resp.response_count = 0;
 		}
 	}

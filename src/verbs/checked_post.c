@@ -2,10 +2,10 @@
 #include "datapath/progress.h"
 #include "diag/call_faults.h"
 #include "diag/posted_wrs.h"
-#include "engine/engine.h"
 #include "inject/outages.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
+#include "verbs/ops.h"
 #include "verbs/strict.h"
 
 /* The ordinary routines, which are the same for every context. */
@@ -70,25 +70,24 @@ static int check_named_objects(const char *verb, const struct sv_qp *qp, const s
 	return error;
 }
 
+static void note_queued(const char *verb, struct sv_qp *qp, uint32_t first)
+{
+	for (uint32_t count = first; count != qp->sq.posted; count++)
+		sv_outages_count_request(&sv_rt.inject, qp, sv_sq_at(&qp->sq, count));
+	if (sv_rt.node.settings.strict)
+		sv_posted_wrs_add_sends(qp, first, verb);
+}
+
 int sv_checked_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
 			  bool whole)
 {
 	int error = begin(verb, SV_SUBJECT(qp));
-	uint32_t first = qp->sq.posted;
 
 	if (error || (error = check_named_objects(verb, qp, wr))) {
 		*bad = wr;
 		return end(error);
 	}
-	error = sv_sq_post(qp, wr, bad, whole);
-	if (error)
-		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
-	for (uint32_t count = first; count != qp->sq.posted; count++)
-		sv_outages_count_request(&sv_rt.inject, qp, sv_sq_at(&qp->sq, count));
-	if (sv_rt.node.settings.strict)
-		sv_posted_wrs_add_sends(qp, first, verb);
-	sv_engine_transmit(qp);
-	return end(error);
+	return end(sv_post_locked(verb, qp, wr, bad, whole, note_queued));
 }
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)

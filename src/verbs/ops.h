@@ -23,6 +23,11 @@ void sv_builder_destroy(struct sv_qp *qp);
 /* The one way into a send queue. Without the lock. */
 int sv_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole);
 
+/* Its general case, under the shard's lock. `queued` may be NULL, or sees the requests from count `first` on before
+ * they are sent. */
+int sv_post_locked(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole,
+		   void (*queued)(const char *verb, struct sv_qp *qp, uint32_t first));
+
 /* These end an object that nothing holds, without waiting for acknowledgements. */
 void sv_verbs_end_qp(struct sv_qp *qp);
 void sv_verbs_end_srq(struct sv_srq *srq);

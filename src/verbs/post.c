@@ -4,14 +4,17 @@
 #include "verbs/call.h"
 #include "verbs/ops.h"
 
-static sv_noinline int post_any(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
-				bool whole)
+sv_noinline int sv_post_locked(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+			       bool whole, void (*queued)(const char *verb, struct sv_qp *qp, uint32_t first))
 {
-	struct sv_peer *peer = sv_fastpath_peer(qp);
+	struct sv_peer *peer = queued ? NULL : sv_fastpath_peer(qp);
+	uint32_t first = qp->sq.posted;
 	int error = sv_sq_post(qp, wr, bad, whole);
 
 	if (sv_unlikely(error))
 		sv_post_refused(verb, "QP", qp->ibv.qp_num, error);
+	if (queued)
+		queued(verb, qp, first);
 	sv_fastpath_transmit(qp, peer);
 	sv_progress_flush(sv_io_leader(sv_io_of(qp->shard)), false);
 	return error;
@@ -25,7 +28,7 @@ static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struc
 
 	sv_fastpath_expect_reply(io);
 	leader = sv_io_lock(io);
-	error = sv_likely(sv_fastpath_post(qp, wr)) ? 0 : post_any(verb, qp, wr, bad, whole);
+	error = sv_likely(sv_fastpath_post(qp, wr)) ? 0 : sv_post_locked(verb, qp, wr, bad, whole, NULL);
 	sv_unlock_fairly(&leader->lock);
 	return error;
 }

@@ -139,14 +139,17 @@ static void purge(const struct sv_qp *qp)
 
 static int modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask, bool resets)
 {
+	const struct sv_qp_record *record = qp->target ? qp->target->responder.record : qp->record;
+	bool ends = (mask & IBV_QP_STATE) && (resets || attr->qp_state == IBV_QPS_ERR);
 	int error = sv_object_check_own(qp->adapter, &qp->object, "QP");
 
 	if (error)
 		return error;
-	if ((mask & IBV_QP_STATE) && (resets || attr->qp_state == IBV_QPS_ERR)) {
-		sv_progress_catch_up_all(&sv_rt.datapath);
+	/* What was sent to the QP until now belongs to the life that is ending, or to the time between two lives. */
+	if (ends || ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RTR && record->life))
+		sv_progress_drain(qp);
+	if (ends)
 		sv_posted_wrs_close(&qp->object);
-	}
 	if ((error = qp->target ? sv_target_modify(qp, attr, mask) : sv_qp_modify(qp, attr, mask)))
 		return error;
 	if (mask & IBV_QP_STATE)

@@ -133,7 +133,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	set_up_peer();
 	for (unsigned count = 0; input.size && count < MOST_ACTIONS; count++)
 		actions[take(1) % SV_COUNT(actions)]();
-	sv_peer_receive_rest(&peer);
+	sv_peer_drain(&peer);
+	sv_peer_release_held(&peer, true);
 	fuzz_check(sim_buffer_clean_after(buffer, BUFFER_BYTES));
 	sim_destroy(sim);
 	return 0;

@@ -1,5 +1,5 @@
 # The engine in a simulated world. `sim_engine --seeds 10000` is the long form.
-add_library(sim_world STATIC world.c link.c objects.c fastpath.c)
+add_library(sim_world STATIC world.c link.c objects.c fastpath.c direct.c)
 target_include_directories(sim_world PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(sim_world PUBLIC sv_engine)
 

@@ -37,6 +37,7 @@ void sim_link_choose_faults(struct sim *sim)
 		link->by_ref = sim_chance(sim, 50);
 		link->fastpath = sim_chance(sim, 70);
 		link->unfetched = sometimes(sim, 20);
+		link->direct = sometimes(sim, 100);
 		link->max_window = link->read_psns = sim_chance(sim, 50) ? 1 << 22 : 32;
 	}
 }
@@ -108,6 +109,7 @@ void sim_link_dropped(struct sv_qp *qp, const struct sv_pkt *pkt)
 	struct sim_node *to = sim_peer_of(sim_node_of(qp->adapter));
 	struct sv_pkt note = { .opcode = SV_NOTE_DROPPED,
 			       .dest_qp = pkt ? pkt->src_qp : qp->attr.dest_qp_num,
+			       .life = pkt ? pkt->life : qp->resp.life,
 			       .psn = pkt ? pkt->psn : qp->resp.psn,
 			       .length = (uint32_t)strlen(sv_why(qp->adapter)->text),
 			       .data = (const uint8_t *)sv_why(qp->adapter)->text };
@@ -162,7 +164,8 @@ void sim_link_deliver(struct sim_node *node)
 	node->arriving_count--;
 	trace(node->sim, "arrives", &packet->pkt);
 	if (qp && pkt.opcode == SV_NOTE_DROPPED) {
-		sv_engine_loss(qp, (const char *)pkt.data, pkt.length);
+		if (pkt.life == qp->life)
+			sv_engine_loss(qp, (const char *)pkt.data, pkt.length);
 	} else if (qp && !sim_fastpath_input(qp, &pkt)) {
 		sv_engine_input(qp, &pkt);
 		/* A real link answers some packets at once, and others after a batch. */

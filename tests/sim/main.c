@@ -50,7 +50,13 @@ void sim_drive(struct sim *sim, bool (*act)(struct sim *sim, void *program), voi
 	sim_run_until_idle(sim);
 }
 
-static void run_seed(uint64_t seed, uint64_t *totals, uint64_t *fastpath_packets)
+struct totals {
+	uint64_t tallies[SV_COUNT(tallies)];
+	uint64_t fastpath_packets;
+	uint64_t direct_copies;
+};
+
+static void run_seed(uint64_t seed, struct totals *totals)
 {
 	for (size_t i = 0; i < 2 * SV_COUNT(scenarios); i++) {
 		struct sim *sim = sim_create(seed, i % 2);
@@ -61,8 +67,9 @@ static void run_seed(uint64_t seed, uint64_t *totals, uint64_t *fastpath_packets
 		sim_link_choose_faults(sim);
 		scenarios[i / 2].run(sim);
 		for (size_t t = 0; t < 2 * SV_COUNT(tallies); t++)
-			totals[t / 2] += sv_counter_read(&sim->nodes[t % 2].counters, tallies[t / 2].counter);
-		*fastpath_packets += sim->fastpath_packets;
+			totals->tallies[t / 2] += sv_counter_read(&sim->nodes[t % 2].counters, tallies[t / 2].counter);
+		totals->fastpath_packets += sim->fastpath_packets;
+		totals->direct_copies += sim->direct_copies;
 		sim_destroy(sim);
 	}
 }
@@ -75,7 +82,8 @@ int main(int argc, char **argv)
 		{ "verbose", no_argument, NULL, 'v' },
 		{ 0 },
 	};
-	uint64_t first = 1, count = 1, totals[SV_COUNT(tallies)] = { 0 }, fastpath_packets = 0;
+	uint64_t first = 1, count = 1;
+	struct totals totals = { 0 };
 	int status;
 
 	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -87,12 +95,13 @@ int main(int argc, char **argv)
 			*(option == 's' ? &count : &first) = strtoull(optarg, NULL, 0);
 	}
 	for (uint64_t seed = first; seed < first + count; seed++)
-		run_seed(seed, totals, &fastpath_packets);
-	printf("%" PRIu64 " seeds passed, %" PRIu64 " express packets", count, fastpath_packets);
-	status = !fastpath_packets && count >= 100;
+		run_seed(seed, &totals);
+	printf("%" PRIu64 " seeds passed, %" PRIu64 " fast path packets, %" PRIu64 " direct copies", count,
+	       totals.fastpath_packets, totals.direct_copies);
+	status = (!totals.fastpath_packets || !totals.direct_copies) && count >= 100;
 	for (size_t t = 0; t < SV_COUNT(tallies); t++) {
-		printf(", %" PRIu64 " %s", totals[t], tallies[t].name);
-		status |= !totals[t] && count >= 100;
+		printf(", %" PRIu64 " %s", totals.tallies[t], tallies[t].name);
+		status |= !totals.tallies[t] && count >= 100;
 	}
 	printf("\n");
 	return status;

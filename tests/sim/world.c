@@ -61,6 +61,7 @@ static void choose_link_caps(struct sv_qp *qp)
 		.read_psns = link->read_psns,
 		.by_ref_bytes = link->by_ref && sv_qp_is_reliable(qp) ? 4096 : 0,
 		.lossy = link->wire,
+		.direct = link->direct && (qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_UC),
 		.fastpath = link->fastpath && sv_qp_is_reliable(qp),
 	};
 }
@@ -90,6 +91,8 @@ static const struct sv_adapter_ops host = {
 	.why = why,
 	.send = sim_link_send,
 	.dropped = sim_link_dropped,
+	.direct = sim_direct_offer,
+	.copied = sim_direct_copied,
 	.revoke = revoke,
 	.unlocked = unlocked,
 	.join_shards = join_shards,
@@ -178,7 +181,7 @@ static void stop_node(struct sim_node *node)
 		sv_cq_destroy(FIRST(node, SV_KIND_CQ, struct sv_cq));
 	while (left[SV_KIND_PD])
 		sim_check(!sv_pd_destroy(FIRST(node, SV_KIND_PD, struct sv_pd)));
-	sim_check(TAILQ_EMPTY(&node->shard.ready) && !node->shard.timers.first);
+	sim_check(!sv_shard_has_work(&node->shard) && !node->shard.timers.first);
 	sv_adapter_stop(&node->adapter);
 	munmap(node->adapter.records, sizeof(struct sv_records));
 }
@@ -219,7 +222,7 @@ bool sim_step(struct sim *sim)
 		return true;
 	for (struct sim_node *node = sim->nodes; node < sim->nodes + 2; node++) {
 		next = sv_min(next, sv_min(sim_link_next_arrival(node), sv_timers_next(&node->shard.timers)));
-		if (!TAILQ_EMPTY(&node->shard.ready))
+		if (sv_shard_has_work(&node->shard))
 			next = sv_min(next, sim->now + 5 * SV_US);
 	}
 	if (next == SV_NEVER)

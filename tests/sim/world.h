@@ -14,8 +14,8 @@ struct sim_link {
 	bool wire;     /* RoCEv2 packets that can vanish; otherwise shared memory's, which cannot */
 	bool by_ref;   /* large payloads stay with the sender, on shared memory */
 	bool fastpath; /* the hosts use the fast path, on shared memory */
-	uint8_t drop, repeat, reorder, full, unfetched; /* how often, in percent */
-	uint32_t capacity;                              /* packets on their way in one direction */
+	uint8_t drop, repeat, reorder, full, unfetched, direct; /* how often, in percent */
+	uint32_t capacity;                                      /* packets on their way in one direction */
 	uint32_t max_window, read_psns;
 	int drop_next; /* an opcode whose next packet is lost, or -1 */
 };
@@ -36,6 +36,7 @@ struct sim_node {
 	struct sv_path from_peer;
 	struct sim_packet *arriving; /* in order of arrival */
 	uint32_t arriving_count;
+	struct sv_copied copied[SV_QPS_PER_SHARD]; /* the other node's counts for this one's QPs */
 	uint32_t explanations, completion_events, async_events[32];
 };
 
@@ -46,7 +47,7 @@ struct sim {
 	struct sim_link link;
 	struct sim_node nodes[2];
 	struct sim_buffer *buffers;
-	uint64_t fastpath_packets;
+	uint64_t fastpath_packets, direct_copies;
 };
 
 /* Prints each packet and explanation. */
@@ -90,6 +91,10 @@ void sim_link_dropped(struct sv_qp *qp, const struct sv_pkt *pkt);
 sv_time sim_link_next_arrival(const struct sim_node *node);
 void sim_link_deliver(struct sim_node *node);
 void sim_link_clear(struct sim_node *node);
+
+/* direct.c */
+enum sv_direct sim_direct_offer(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
+uint32_t sim_direct_copied(const struct sv_qp *qp);
 
 /* objects.c */
 

@@ -2,14 +2,16 @@
 #pragma once
 
 #include "link/shm/frame_read.h"
+#include "link/shm/held.h"
 #include "link/shm/peer.h"
 #include "os/system.h"
 
+/* The most that one poll takes from one link: fewer ACKs, against the wait of the program and of other links. */
 #define SV_BATCH_FRAMES 32U
 #define SV_BATCH_BYTES (1U << 20)
-#define SV_LARGE_CELLS 64 /* the room of such a frame is given back at once */
-#define SV_LONE_BYTES 96  /* with the header, the two cells up to which a writer marks a stream */
-#define SV_RX_BACKOFF_NS 1000
+#define SV_LARGE_CELLS 64     /* the room of such a frame is given back at once */
+#define SV_LONE_BYTES 96      /* with the header, the two cells up to which a writer marks a stream */
+#define SV_RX_BACKOFF_NS 1000 /* a stream's rate, against the latency of its last frame */
 
 /* These two give the user's `deliver` the next frame's ACK, and its packet. The second reads the header afresh, and
  * returns how many cells the frame took, or 0 if it stays. */
@@ -24,6 +26,7 @@ static sv_always_inline void sv_peer_look_ahead(struct sv_peer *peer)
 
 static sv_always_inline void sv_peer_give_back(struct sv_peer *peer)
 {
+	atomic_store_explicit(&peer->mine->fetched, peer->fetched, memory_order_relaxed);
 	/* Pairs with the acquire in consumed_by(). */
 	atomic_store_explicit(&peer->mine->consumed, peer->read, memory_order_release);
 }
@@ -110,7 +113,7 @@ static sv_always_inline unsigned sv_peer_read_batch(struct sv_peer *peer, sv_fra
 /* A short frame that is no part of a stream is taken alone: a reply may be due, and the next cell can wait. */
 static sv_always_inline bool sv_peer_peek_lone(const struct sv_peer *peer, struct sv_frame *frame)
 {
-	return !sv_peer_peek(peer, frame) && frame->length <= SV_LONE_BYTES;
+	return !sv_peer_peek(peer, frame) && sv_frame_length(frame) <= SV_LONE_BYTES;
 }
 
 static sv_always_inline unsigned sv_peer_read_lone(struct sv_peer *peer, const struct sv_frame *frame,
@@ -140,6 +143,8 @@ static sv_always_inline unsigned sv_shm_read(struct sv_shm *shm, unsigned (*read
 
 	if (sv_unlikely(shm->rx_backoff_until))
 		sv_shm_let_writer_ahead(shm);
+	if (sv_unlikely(shm->holding))
+		frames = sv_shm_offer_held(shm, 0);
 	for (unsigned i = 0; i < shm->count; i++, cursor++)
 		if (sv_rx_cursor_has_frame(cursor) && sv_likely(!shm->receiving))
 			frames += read(cursor->peer);

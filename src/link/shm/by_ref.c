@@ -77,7 +77,9 @@ unsigned sv_by_ref_list_fetch(struct sv_peer *peer, const struct sv_by_ref_list 
 	set_fetching(peer, true);
 	count = sv_direct_fetch_list(peer, range_of(list->packets), iovas, to, count);
 	set_fetching(peer, false);
-	for (unsigned i = 0; i < count; i++)
+	for (unsigned i = 0; i < count; i++) {
 		peer->batch_bytes += list->packets[i].length;
+		peer->fetched += list->packets[i].length;
+	}
 	return count;
 }

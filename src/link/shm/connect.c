@@ -3,6 +3,7 @@
  * once and never waits for a peer that is stopped. The socket then serves as the doorbell, and its hang-up as the news
  * of the peer's death.
  */
+#include "link/shm/held.h"
 #include "link/shm/mapped.h"
 #include "os/system.h"
 
@@ -81,8 +82,11 @@ static void attach(struct sv_peer *peer, unsigned endpoint, struct sv_pair *pair
 	peer->mine = &pair->side[my_side];
 	peer->theirs = &pair->side[peer->local == peer ? my_side : !my_side];
 	sv_peer_watch_ring(peer);
-	if (!peer->shm->by_endpoint[endpoint])
-		peer->shm->by_endpoint[endpoint] = peer;
+	struct sv_peer **last = &peer->shm->by_endpoint[endpoint];
+
+	while (*last)
+		last = &(*last)->twin;
+	*last = peer;
 }
 
 static void unlist(struct sv_peer *peer)
@@ -102,8 +106,11 @@ static void unlist(struct sv_peer *peer)
 		*peer->cursor = shm->cursors[--shm->count];
 		peer->cursor->peer->cursor = peer->cursor;
 	}
-	if (shm->by_endpoint[peer->endpoint] == peer)
-		shm->by_endpoint[peer->endpoint] = NULL;
+	for (link = &shm->by_endpoint[peer->endpoint]; *link && *link != peer;)
+		link = &(*link)->twin;
+	if (*link)
+		*link = peer->twin;
+	sv_peer_release_held(peer, false);
 	LIST_REMOVE(peer, link);
 }
 
@@ -143,9 +150,13 @@ static void hang_up(struct sv_peer *gone)
 		destroy(gone);
 		return;
 	}
-	LIST_FOREACH (peer, &shm->peers, link)
-		if (is_same_process(peer, slot, pid))
-			sv_peer_receive_rest(peer);
+	LIST_FOREACH (peer, &shm->peers, link) {
+		if (is_same_process(peer, slot, pid)) {
+			sv_peer_drain(peer);
+			sv_peer_release_held(peer, true);
+		}
+	}
+	shm->user.ending(shm, slot);
 	for (peer = LIST_FIRST(&shm->peers); peer; peer = next) {
 		next = LIST_NEXT(peer, link);
 		if (is_same_process(peer, slot, pid))
@@ -372,6 +383,7 @@ void sv_shm_forget(struct sv_shm *shm)
 		next = LIST_NEXT(peer, link);
 		if (!peer->local)
 			close(peer->watch.fd);
+		sv_peer_release_held(peer, false);
 		sv_mapped_close(peer, true);
 		free(peer);
 	}

@@ -15,13 +15,15 @@ enum sv_frame_flag {
 	SV_FRAME_MTU_SHIFT = 5,
 };
 
-/* In `length`: the writer is in a stream, so more is coming and nobody waits for this one frame. */
+/* Above the length: the packet's `life`, and that the writer is in a stream, so that nobody waits for this one frame.
+ */
+#define SV_FRAME_LIFE_SHIFT 23
 #define SV_FRAME_STREAMING (1U << 31)
 
 /* Then, as the opcode and flags say: target, remote, operands, a struct sv_by_ref, a struct sv_path, the payload. */
 struct sv_frame {
 	uint32_t stamp;
-	uint32_t length;
+	uint32_t life_length;
 	uint32_t opcode_dest_qp, flags_psn, device_src_qp; /* a byte above 24 bits */
 	uint32_t imm;                                      /* with an AETH, the syndrome above the MSN */
 	uint64_t ack;                                      /* for any QP, to be taken first; or 0 */
@@ -68,6 +70,11 @@ static sv_always_inline struct sv_frame_size sv_frame_size(uint32_t traits, unsi
 	return (struct sv_frame_size){ header, (header + stored + SV_CACHE_LINE - 1) / SV_CACHE_LINE };
 }
 
+static inline uint32_t sv_frame_length(const struct sv_frame *frame)
+{
+	return frame->life_length & ((1U << SV_FRAME_LIFE_SHIFT) - 1);
+}
+
 static inline uint8_t sv_frame_opcode(const struct sv_frame *frame)
 {
 	return (uint8_t)(frame->opcode_dest_qp >> 24);
@@ -86,8 +93,8 @@ static inline uint8_t sv_frame_device(const struct sv_frame *frame)
 /* The ACK field. The serial number tells two equal ACKs apart. */
 static inline uint64_t sv_frame_ack(const struct sv_pkt *pkt, uint16_t serial)
 {
-	return UINT64_C(1) << 63 | (uint64_t)(serial & 0x3fff) << 49 | (uint64_t)(pkt->opcode >> 7) << 48 |
-	       (uint64_t)pkt->dest_qp << 24 | pkt->psn;
+	return UINT64_C(1) << 63 | (uint64_t)(serial & 0x3f) << 57 | (uint64_t)pkt->life << 49 |
+	       (uint64_t)(pkt->opcode >> 7) << 48 | (uint64_t)pkt->dest_qp << 24 | pkt->psn;
 }
 
 static inline uint32_t sv_frame_ack_qp(uint64_t ack)
@@ -99,6 +106,7 @@ static sv_always_inline void sv_frame_read_ack(uint64_t ack, struct sv_pkt *pkt)
 {
 	pkt->opcode = ack >> 48 & 1 ? SV_XRC | SV_ACK : SV_RC | SV_ACK;
 	pkt->flags = pkt->mtu = 0;
+	pkt->life = (uint8_t)(ack >> 49);
 	pkt->syndrome = SV_ACK_NO_CREDITS;
 	pkt->dest_qp = sv_frame_ack_qp(ack);
 	pkt->psn = ack & SV_PSN_MASK;

@@ -11,15 +11,14 @@
 static sv_always_inline bool sv_frame_peek(const void *cell, struct sv_frame *copy)
 {
 	const volatile struct sv_frame *frame = cell;
-	uint32_t length = frame->length;
 
-	copy->length = length & ~SV_FRAME_STREAMING;
+	copy->life_length = frame->life_length;
 	copy->opcode_dest_qp = frame->opcode_dest_qp;
 	copy->flags_psn = frame->flags_psn;
 	copy->device_src_qp = frame->device_src_qp;
 	copy->imm = frame->imm;
 	copy->ack = frame->ack;
-	return length & SV_FRAME_STREAMING;
+	return copy->life_length & SV_FRAME_STREAMING;
 }
 
 static sv_always_inline const uint8_t *sv_frame_extract(const uint8_t *at, void *part, size_t size)
@@ -81,9 +80,9 @@ static sv_always_inline uint32_t sv_frame_decode(const void *cell, uint32_t posi
 {
 	const uint8_t *start = cell;
 	uint32_t traits = sv_traits[opcode];
-	struct sv_frame_size size = sv_frame_size(traits, flags, frame->length);
+	struct sv_frame_size size = sv_frame_size(traits, flags, sv_frame_length(frame));
 
-	if (sv_unlikely(!sv_frame_is_well_formed(traits, flags, frame->length) ||
+	if (sv_unlikely(!sv_frame_is_well_formed(traits, flags, sv_frame_length(frame)) ||
 			position % SV_RING_CELLS + size.cells > SV_RING_CELLS))
 		return 0;
 	pkt->opcode = opcode;
@@ -93,7 +92,8 @@ static sv_always_inline uint32_t sv_frame_decode(const void *cell, uint32_t posi
 	pkt->dest_qp = frame->opcode_dest_qp & 0xffffff;
 	pkt->psn = frame->flags_psn & SV_PSN_MASK;
 	pkt->src_qp = frame->device_src_qp & 0xffffff;
-	pkt->length = frame->length;
+	pkt->life = (uint8_t)(frame->life_length >> SV_FRAME_LIFE_SHIFT);
+	pkt->length = sv_frame_length(frame);
 	pkt->imm = frame->imm;
 	pkt->data = start + size.header;
 	pkt->path = NULL;

@@ -4,6 +4,8 @@
 #include "link/shm/frame.h"
 #include "link/shm/peer.h"
 
+/* How far ahead a stream takes lines from the reader: far enough to hide the wait, not so far that it takes them back.
+ */
 #define SV_PREFETCH_FRAMES 8
 
 /* For sv_peer_reserve(), when the room last seen has run out or the ring wraps. */
@@ -135,7 +137,7 @@ static sv_always_inline void sv_peer_end_frame(struct sv_peer *peer, struct sv_f
 					       uint8_t device)
 {
 	struct sv_frame *frame = sv_peer_next_frame(peer);
-	uint32_t traits = sv_traits[pkt->opcode], length = pkt->length;
+	uint32_t traits = sv_traits[pkt->opcode], length = pkt->length | (uint32_t)pkt->life << SV_FRAME_LIFE_SHIFT;
 
 	/*
 	 * The reader has the lines ahead from the last lap, and taking them now keeps that wait out of later posts. Its
@@ -148,7 +150,7 @@ static sv_always_inline void sv_peer_end_frame(struct sv_peer *peer, struct sv_f
 		sv_frame_warm(frame, size.cells, SV_PREFETCH_FRAMES);
 	}
 	sv_frame_write_extensions((uint8_t *)(frame + 1), pkt, traits, flags, path);
-	frame->length = length;
+	frame->life_length = length;
 	frame->opcode_dest_qp = (uint32_t)pkt->opcode << 24 | pkt->dest_qp;
 	frame->flags_psn = (flags | (unsigned)pkt->mtu << SV_FRAME_MTU_SHIFT) << 24 | pkt->psn;
 	frame->device_src_qp = (uint32_t)device << 24 | (pkt->src_qp & 0xffffff);

@@ -18,7 +18,6 @@ struct sv_map_cache {
 	struct sv_remote_range range; /* with a length of 0 if there is none */
 	struct sv_key_snapshot snapshot;
 	char *at; /* where range.use.iova lies in this process */
-	uint32_t own_qp, own_version;
 };
 
 struct sv_peer_mappings {

@@ -32,8 +32,13 @@ struct sv_peer {
 		*local; /* within this process: the link's other end, which is this one if it leads to the same shard */
 	uint32_t hazard_count;             /* odd while the hazard is up */
 	struct sv_peer_mappings *mappings; /* of its pages, if it runs under --map-memory; otherwise NULL */
+	struct sv_peer *twin;              /* a later link to the same endpoint, which only the other end writes on */
 	struct sv_peer *next_touched, *next_owing;
 
+	uint32_t fetched;                   /* bytes of their by-reference payloads */
+	uint32_t referred, fetched_by_them; /* bytes of mine, and how many they had fetched when last asked */
+	bool refused;                       /* the last frame was not taken for a reason other than room */
+	LIST_HEAD(, sv_held_queue) held;
 	uint64_t last_kept_ack;
 	uint32_t drops_seen;
 	uint32_t waited_busy; /* the copy of theirs that a revocation last waited out */
@@ -76,8 +81,8 @@ static sv_always_inline bool sv_peer_can_wait(const struct sv_peer *peer)
 void sv_peer_watch_ring(struct sv_peer *peer);
 /* Gives a batch of its frames to the user's `deliver`. Returns their number. */
 unsigned sv_peer_receive(struct sv_peer *peer);
-/* Delivers all that a peer has left, for the last time. */
-void sv_peer_receive_rest(struct sv_peer *peer);
+/* Delivers all that is in its ring now, and lets no frame wait there. */
+void sv_peer_drain(struct sv_peer *peer);
 /* Stops listening to a peer that broke the rules. It then counts as dead. */
 void sv_peer_cut_off(struct sv_peer *peer);
 /* Wakes it if it is asleep. */

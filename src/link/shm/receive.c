@@ -4,8 +4,8 @@
 
 #include <sys/socket.h>
 
-#define MOST_HELD (200 * SV_MS)
-#define MOST_HELD_ON_RC (300 * SV_US) /* an RNR NAK loses nothing, and its usual pause is twice this */
+/* How long a frame may keep its ring waiting. An RNR NAK loses nothing, and its usual pause is twice this. */
+#define MOST_WAIT_IN_RING (300 * SV_US)
 
 void sv_peer_watch_ring(struct sv_peer *peer)
 {
@@ -32,12 +32,50 @@ sv_noinline void sv_peer_deliver_ack(struct sv_peer *peer, uint64_t ack)
 	peer->shm->user.deliver(peer->shm, &pkt, peer->slot, SV_ANY_DEVICE, false);
 }
 
-static uint32_t deliver_packet(struct sv_peer *peer, const struct sv_frame *frame, bool may_wait)
+/* A request from a reliable QP on this host is refused instead, and comes again. */
+static bool can_step_aside(const struct sv_pkt *pkt)
 {
+	unsigned transport = pkt->opcode & SV_TRANSPORT_MASK;
+
+	return !(pkt->flags & SV_PKT_BY_REF) &&
+	       (transport == SV_UD || transport == SV_UC || (transport == SV_XRC && (pkt->flags & SV_PKT_FROM_WIRE)));
+}
+
+/* False if it stays in the ring. Once the ring has waited for long enough, none does until it has been empty. */
+static bool deliver_packet(struct sv_peer *peer, const struct sv_pkt *pkt, uint8_t device)
+{
+	bool may_stay = !peer->held_since || sv_now() - peer->held_since < MOST_WAIT_IN_RING;
+	struct sv_pkt offered;
+
+	if (sv_unlikely(!LIST_EMPTY(&peer->held)) && can_step_aside(pkt) && sv_peer_holds(peer, pkt->dest_qp)) {
+		sv_peer_hold(peer, pkt, device);
+	} else if (sv_likely(peer->shm->user.deliver(peer->shm, pkt, peer->slot, device,
+						     may_stay || can_step_aside(pkt)))) {
+		peer->held_since = may_stay ? 0 : peer->held_since;
+	} else if (may_stay) {
+		peer->held_since = peer->held_since ? peer->held_since : sv_now();
+		return false;
+	} else {
+		offered = *pkt;
+		offered.flags |= SV_PKT_OFFERED;
+		sv_peer_hold(peer, &offered, device);
+	}
+	return true;
+}
+
+sv_noinline sv_flatten uint32_t sv_peer_deliver(struct sv_peer *peer)
+{
+	struct sv_frame frame;
 	struct sv_path path;
 	struct sv_pkt pkt;
-	uint32_t cells = sv_peer_decode(peer, frame, sv_frame_opcode(frame), sv_frame_flags(frame), &pkt, &path);
+	uint32_t cells;
 
+	sv_peer_peek(peer, &frame);
+	if (sv_frame_opcode(&frame) == SV_FRAME_ACK)
+		return 1;
+	if (sv_frame_opcode(&frame) == SV_FRAME_SKIP)
+		return SV_RING_CELLS - peer->read % SV_RING_CELLS;
+	cells = sv_peer_decode(peer, &frame, sv_frame_opcode(&frame), sv_frame_flags(&frame), &pkt, &path);
 	if (sv_unlikely(!cells)) {
 		sv_peer_cut_off(peer);
 		return 0;
@@ -45,34 +83,11 @@ static uint32_t deliver_packet(struct sv_peer *peer, const struct sv_frame *fram
 	pkt.fetch = sv_by_ref_fetch;
 	pkt.link = peer;
 	pkt.flags |= peer->offered ? SV_PKT_OFFERED : 0;
-	return peer->shm->user.deliver(peer->shm, &pkt, peer->slot, sv_frame_device(frame), may_wait) ? cells : 0;
-}
-
-/* A frame may be held for a bounded time. After that nothing of its kind is, until the ring has been empty. */
-static bool may_hold(const struct sv_peer *peer, const struct sv_frame *frame)
-{
-	bool rc = (sv_frame_opcode(frame) & SV_TRANSPORT_MASK) == SV_RC;
-
-	return !peer->held_since || sv_now() - peer->held_since < (rc ? MOST_HELD_ON_RC : MOST_HELD);
-}
-
-sv_noinline sv_flatten uint32_t sv_peer_deliver(struct sv_peer *peer)
-{
-	struct sv_frame frame;
-	uint32_t cells;
-	bool may_wait;
-
-	sv_peer_peek(peer, &frame);
-	if (sv_frame_opcode(&frame) == SV_FRAME_ACK)
-		return 1;
-	if (sv_frame_opcode(&frame) == SV_FRAME_SKIP)
-		return SV_RING_CELLS - peer->read % SV_RING_CELLS;
-	may_wait = may_hold(peer, &frame);
-	cells = deliver_packet(peer, &frame, may_wait);
-	peer->offered = !cells;
-	if (may_wait)
-		peer->held_since = cells ? 0 : peer->held_since ? peer->held_since : sv_now();
-	peer->batch_bytes += (uint32_t)sv_min(frame.length, SV_BATCH_BYTES);
+	peer->offered = !deliver_packet(peer, &pkt, sv_frame_device(&frame));
+	if (peer->offered)
+		return 0;
+	peer->fetched += pkt.flags & SV_PKT_BY_REF ? pkt.length : 0;
+	peer->batch_bytes += (uint32_t)sv_min(pkt.length, SV_BATCH_BYTES);
 	return cells;
 }
 
@@ -138,14 +153,33 @@ sv_noinline unsigned sv_shm_receive_all(struct sv_shm *shm)
 	return frames;
 }
 
-void sv_peer_receive_rest(struct sv_peer *peer)
+void sv_peer_drain(struct sv_peer *peer)
 {
-	/* Bounded, since one that only closed its socket could go on writing. */
-	for (unsigned batch = 0; batch < SV_RING_CELLS && sv_rx_cursor_has_frame(peer->cursor); batch++) {
+	/* One lap takes in all that was there, however fast the peer goes on writing. */
+	for (uint32_t start = peer->read; peer->read - start < SV_RING_CELLS && sv_rx_cursor_has_frame(peer->cursor);) {
 		peer->held_since = 1;
-		sv_peer_receive(peer);
+		if (!peer->shm->user.receive(peer))
+			break;
 	}
 	take_kept_ack(peer);
+}
+
+void sv_shm_drain(struct sv_shm *shm, uint32_t qp_num)
+{
+	for (unsigned i = 0; i < shm->count && !shm->receiving; i++)
+		sv_peer_drain(shm->cursors[i].peer);
+	if (shm->holding)
+		sv_shm_offer_held(shm, qp_num);
+}
+
+/* Two processes that connect at once have two links, and either may have the count. */
+uint32_t sv_shm_copied(const struct sv_shm *shm, unsigned endpoint, uint32_t qp_num, uint32_t life)
+{
+	uint32_t psns = 0;
+
+	for (const struct sv_peer *peer = shm->by_endpoint[endpoint]; peer; peer = peer->twin)
+		psns += sv_copied_psns(&peer->theirs->copied[qp_num % SV_QPS_PER_SHARD], life);
+	return psns;
 }
 
 bool sv_shm_has_input(const struct sv_shm *shm)

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/records.h"
 
 #include <stdatomic.h>
 #include <sys/uio.h>
@@ -14,6 +14,7 @@
 #define SV_RING_CELLS 4096U
 #define SV_RING_ALIGN 128 /* processors fetch lines in pairs */
 #define SV_HAZARD_PARTS 7
+#define SV_PAUSE_WORDS 8
 
 struct sv_cell {
 	_Alignas(SV_CACHE_LINE) _Atomic uint32_t stamp;
@@ -35,6 +36,7 @@ _Static_assert(sizeof(struct sv_hazard) <= SV_RING_ALIGN, "a larger guard would 
 struct sv_side {
 	/* Of the ring that this side reads. */
 	_Alignas(SV_RING_ALIGN) _Atomic uint32_t consumed;
+	_Atomic uint32_t fetched;  /* bytes of by-reference payloads in the frames consumed */
 	_Atomic uint32_t fetching; /* it is busy with a by-reference payload, not absent */
 
 	/* An ACK that no frame carries yet, or 0. It outlives this side's process, and the other reads it only if late.
@@ -46,7 +48,13 @@ struct sv_side {
 	_Alignas(SV_RING_ALIGN) _Atomic uint32_t invites; /* it can wait out the other side's direct copies */
 	_Atomic uint32_t can_copy;                        /* it can copy from the other side's memory */
 	_Atomic uint32_t wants_room;
-	_Atomic uint32_t drops; /* times that it dropped packets, and had no room to say whose */
+	_Atomic uint32_t drops;   /* times that it dropped packets, and had no room to say whose */
+	_Atomic uint32_t holding; /* it has set frames aside: see link/shm/held.c */
+	_Atomic uint64_t
+		paused[SV_PAUSE_WORDS]; /* a bit for each QP number, modulo their count, that has too many of those */
+
+	/* By the other side's QP. */
+	_Alignas(4096) struct sv_copied copied[SV_QPS_PER_SHARD];
 
 	_Alignas(4096) struct sv_cell cells[SV_RING_CELLS];
 };
@@ -54,6 +62,11 @@ struct sv_side {
 struct sv_pair {
 	struct sv_side side[2]; /* the connecting process's, and the other's */
 };
+
+static inline unsigned sv_pause_word(uint32_t qp_num)
+{
+	return qp_num / 64 % SV_PAUSE_WORDS;
+}
 
 static inline uint32_t sv_ring_stamp(uint32_t position)
 {

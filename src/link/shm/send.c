@@ -2,7 +2,11 @@
 #include "link/shm/frame_write.h"
 #include "os/system.h"
 
+/* A ring that has been full for this long loses datagrams: their sender's wait, against a reader that is only slow. */
 #define STUCK (200 * SV_MS)
+/* By-reference bytes that a link may have ahead of any other QP's frame: that wait, against pauses in the receiver's
+ * copying. */
+#define MOST_REFERRED (4U << 20)
 
 static sv_noinline void ring(struct sv_peer *peer)
 {
@@ -38,8 +42,8 @@ sv_noinline bool sv_peer_make_room(struct sv_peer *peer, uint32_t cells)
 		uint32_t unread = peer->written - consumed_by(peer);
 		bool full = unread >= SV_RING_CELLS || SV_RING_CELLS - unread <= skipped + cells;
 
-		if (full != atomic_load_explicit(&peer->mine->wants_room, memory_order_relaxed))
-			atomic_store_explicit(&peer->mine->wants_room, full, memory_order_relaxed);
+		if ((full || peer->refused) != atomic_load_explicit(&peer->mine->wants_room, memory_order_relaxed))
+			atomic_store_explicit(&peer->mine->wants_room, full || peer->refused, memory_order_relaxed);
 		if (full)
 			return false;
 		peer->room_until = peer->written - unread + SV_RING_CELLS;
@@ -47,7 +51,7 @@ sv_noinline bool sv_peer_make_room(struct sv_peer *peer, uint32_t cells)
 	if (skipped) {
 		struct sv_frame skip = { .opcode_dest_qp = (uint32_t)SV_FRAME_SKIP << 24 };
 
-		memcpy(cell->rest, &skip.length, sizeof(skip) - sizeof(skip.stamp));
+		memcpy(cell->rest, &skip.life_length, sizeof(skip) - sizeof(skip.stamp));
 		sv_ring_publish(peer->mine, peer->written, skipped, true);
 		peer->written += skipped;
 		peer->payload_until = peer->written + 2 * SV_RING_CELLS;
@@ -61,11 +65,40 @@ sv_noinline bool sv_peer_send_kept_ack(struct sv_peer *peer)
 
 	if (!frame)
 		return false;
-	frame->length = frame->flags_psn = 0;
+	frame->life_length = frame->flags_psn = 0;
 	frame->opcode_dest_qp = (uint32_t)SV_FRAME_ACK << 24;
 	sv_peer_publish(peer, frame, 1);
 	sv_peer_touch(peer);
 	return true;
+}
+
+static bool is_paused(const struct sv_peer *peer, const struct sv_pkt *pkt)
+{
+	unsigned transport = pkt->opcode & SV_TRANSPORT_MASK;
+
+	return (transport == SV_UD || transport == SV_UC) &&
+	       (atomic_load_explicit(&peer->theirs->paused[sv_pause_word(pkt->dest_qp)], memory_order_relaxed) >>
+			pkt->dest_qp % 64 &
+		1);
+}
+
+static bool has_referred_too_much(struct sv_peer *peer, uint32_t more)
+{
+	if (peer->referred - peer->fetched_by_them + more > MOST_REFERRED)
+		peer->fetched_by_them = atomic_load_explicit(&peer->theirs->fetched, memory_order_relaxed);
+	return peer->referred - peer->fetched_by_them + more > MOST_REFERRED;
+}
+
+/* Whether this packet must wait, though the ring may have room for others. */
+static bool must_wait(struct sv_peer *peer, const struct sv_pkt *pkt)
+{
+	bool wait = pkt->flags & SV_PKT_BY_REF ? has_referred_too_much(peer, pkt->length) : is_paused(peer, pkt);
+
+	if (sv_unlikely(wait != peer->refused) && (wait || sv_shm_is_caught_up(peer))) {
+		peer->refused = wait;
+		atomic_store_explicit(&peer->mine->wants_room, wait, memory_order_relaxed);
+	}
+	return wait;
 }
 
 enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const struct sv_path *path, uint8_t device)
@@ -80,6 +113,8 @@ enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const s
 	if ((flags & SV_PKT_BY_REF) && (!atomic_load_explicit(&peer->theirs->can_copy, memory_order_relaxed) ||
 					!atomic_load_explicit(&peer->mine->invites, memory_order_relaxed)))
 		return SV_SEND_MUST_COPY;
+	if (sv_unlikely(must_wait(peer, pkt)))
+		return SV_SEND_FULL;
 	if (path && (path->global || pkt->dest_qp == SV_GSI_QP || (flags & SV_PKT_FROM_WIRE)))
 		flags |= SV_FRAME_HAS_PATH;
 
@@ -90,19 +125,22 @@ enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const s
 		return SV_SEND_FULL;
 	if (!(flags & SV_PKT_BY_REF) && sv_unlikely(!sv_pkt_gather(pkt, payload)))
 		return SV_SEND_FAULT;
+	peer->referred += flags & SV_PKT_BY_REF ? pkt->length : 0;
 	sv_peer_end_frame(peer, size, pkt, flags, path, device);
 	sv_peer_touch(peer);
 	return SV_SENT;
 }
 
-bool sv_shm_has_room(struct sv_peer *peer, uint32_t length)
+bool sv_shm_has_room(struct sv_peer *peer, const struct sv_pkt *pkt)
 {
-	return sv_peer_reserve(peer, sv_frame_size(UINT32_MAX, SV_FRAME_HAS_PATH, length).cells) != NULL;
+	return !must_wait(peer, pkt) &&
+	       sv_peer_reserve(peer, sv_frame_size(UINT32_MAX, SV_FRAME_HAS_PATH, pkt->length).cells) != NULL;
 }
 
 bool sv_shm_is_caught_up(const struct sv_peer *peer)
 {
-	return consumed_by(peer) == peer->written;
+	return consumed_by(peer) == peer->written &&
+	       !atomic_load_explicit(&peer->theirs->holding, memory_order_acquire);
 }
 
 void sv_shm_report_drops(struct sv_peer *peer)
@@ -144,7 +182,7 @@ sv_noinline void sv_shm_wake_peers(struct sv_shm *shm)
 	sv_full_fence();
 	for (struct sv_peer *peer = shm->touched; peer; peer = peer->next_touched) {
 		peer->touched = false;
-		if (sv_likely(!peer->local) || !sv_shm_is_caught_up(peer))
+		if (sv_likely(!peer->local) || consumed_by(peer) != peer->written)
 			sv_peer_wake(peer);
 	}
 	shm->touched = NULL;

@@ -8,7 +8,7 @@
 
 #include <sys/queue.h>
 
-/* The most payload in one frame. */
+/* The most payload in one frame: fewer headers, against an earlier start for the reader. */
 #define SV_SHM_MAX_PAYLOAD 32768
 
 struct sv_peer;
@@ -16,10 +16,13 @@ struct sv_shm;
 
 /* What the link tells its user. */
 struct sv_shm_user {
-	/* False leaves the packet in the ring, and is allowed only if `may_wait`. */
+	/* False leaves the packet with the link, and is allowed only if `may_wait`. */
 	bool (*deliver)(struct sv_shm *shm, const struct sv_pkt *pkt, unsigned slot, uint8_t device, bool may_wait);
 	/* sv_peer_receive(), or a version of it that takes some frames itself. */
 	unsigned (*receive)(struct sv_peer *peer);
+	/* That process is gone, and all that it sent has been delivered. Its links are still there for the first, but
+	 * not the second. */
+	void (*ending)(struct sv_shm *shm, unsigned slot);
 	void (*died)(struct sv_shm *shm, unsigned slot);
 	void (*dropped)(struct sv_shm *shm,
 			unsigned slot);   /* that process dropped packets, and had no room to say so */
@@ -39,6 +42,7 @@ struct sv_shm {
 	struct sv_peer *touched; /* peers that were sent frames and may need waking */
 	struct sv_peer *owing;   /* peers whose ACK is being kept back */
 	bool acks_to_weigh;      /* one of those ACKs may be too urgent to keep */
+	unsigned holding;        /* queues of frames that have been set aside */
 	bool touched_local;      /* one of the touched peers is in this process */
 	uint8_t shard;
 	struct sv_shm_user user;
@@ -73,8 +77,8 @@ void sv_shm_listen_again(struct sv_shm *shm);
 
 /* `path` goes with a datagram or a packet from the wire, and is NULL otherwise. */
 enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const struct sv_path *path, uint8_t device);
-/* Whether sv_shm_send() is sure to take a packet with this much payload. */
-bool sv_shm_has_room(struct sv_peer *peer, uint32_t length);
+/* Whether sv_shm_send() is sure to take this datagram. */
+bool sv_shm_has_room(struct sv_peer *peer, const struct sv_pkt *pkt);
 /* Whether the peer has taken all that it was sent. */
 bool sv_shm_is_caught_up(const struct sv_peer *peer);
 /* Tells a peer that packets were dropped, when a note did not fit. */
@@ -96,6 +100,10 @@ static sv_always_inline bool sv_shm_needs_flush(const struct sv_shm *shm, bool i
 
 /* Delivers a batch from each ring, and takes the ACKs that peers are keeping back. Returns the number of frames. */
 unsigned sv_shm_receive_all(struct sv_shm *shm);
+/* Delivers all that has been sent so far on the links that it has, and lets nothing for `qp_num` wait. */
+void sv_shm_drain(struct sv_shm *shm, uint32_t qp_num);
+/* How many PSNs that endpoint's direct copies have used at one of this shard's QPs. */
+uint32_t sv_shm_copied(const struct sv_shm *shm, unsigned endpoint, uint32_t qp_num, uint32_t life);
 /* Whether a frame is waiting, for a user that returned false. */
 bool sv_shm_has_input(const struct sv_shm *shm);
 
