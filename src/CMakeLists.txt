@@ -21,7 +21,8 @@ set_source_files_properties(base/copy.c os/restartable.c PROPERTIES COMPILE_OPTI
 
 sv_folder(base)
 sv_folder(packet sv_base ${DEFLATE_STATIC})
-sv_folder(core sv_base)
+sv_folder(congestion sv_base)
+sv_folder(core sv_congestion)
 sv_folder(engine sv_core sv_packet)
 sv_folder(cm sv_packet)
 sv_folder(os sv_base Threads::Threads)

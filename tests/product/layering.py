@@ -7,15 +7,16 @@ import sys
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-DEVICE = "base packet core os link diag device"
+DEVICE = "base packet congestion core os link diag device"
 DATAPATH = f"{DEVICE} engine link/shm link/roce xrc datapath"
 PROCESS = f"{DATAPATH} cm mcast cma inject sysfs quirks process"
 # A folder may include itself, and these folders or files.
 MAY_INCLUDE = {
     "base": "",
     "packet": "base",
-    "core": "base",
-    "engine": "base packet core",
+    "congestion": "base",
+    "core": "base congestion",
+    "engine": "base packet congestion core",
     "cm": "base packet",
     "os": "base",
     "diag": "base packet core os",
@@ -39,7 +40,7 @@ MAY_INCLUDE = {
     "selftest": "",
 }
 OWN_THE_GLOBAL = ["process", "verbs"]
-PURE = ["base", "packet", "core", "engine", "cm"]
+PURE = ["base", "packet", "congestion", "core", "engine", "cm"]
 PURE_MAY_CALL = re.compile(
     r"(__)?(mem\w+|str(n?len|n?cmp|r?chr|c?spn|str)|v?snprintf|bcmp|inet_ntop|qsort|bsearch)(_chk)?"
     r"|malloc|calloc|realloc|free|aligned_alloc|posix_memalign"
