@@ -18,6 +18,8 @@ const struct sv_setting sv_setting_table[] = {
 	  "with --roce, reach even local peers by UDP" },
 	{ "no-offload", "SOFTVERBS_NO_OFFLOAD", NULL, SV_SETTING_FLAG, FIELD(no_offload),
 	  "with --roce, use neither GSO nor GRO" },
+	{ "device-per-interface", "SOFTVERBS_DEVICE_PER_INTERFACE", NULL, SV_SETTING_FLAG, FIELD(device_per_interface),
+	  "with --roce, make each interface a device" },
 	{ "devices", "SOFTVERBS_DEVICES", "N", SV_SETTING_DEVICES, FIELD(devices), "show N devices, from 1 to 8" },
 	{ "allow-ptrace", "SOFTVERBS_ALLOW_PTRACE", NULL, SV_SETTING_FLAG, FIELD(allow_ptrace),
 	  "lift Yama's ptrace limit, for single-copy transfers" },
@@ -143,6 +145,11 @@ bool sv_settings_read(struct sv_settings *settings, char *(*lookup)(const char *
 		snprintf(error, size,
 			 "--allow-ptrace (SOFTVERBS_ALLOW_PTRACE) and --no-ptracer (SOFTVERBS_NO_PTRACER) "
 			 "contradict each other");
+		return false;
+	}
+	if (settings->device_per_interface && (!settings->roce || settings->devices > 1)) {
+		snprintf(error, size, "--device-per-interface (SOFTVERBS_DEVICE_PER_INTERFACE) %s",
+			 settings->roce ? "decides the number of devices, so leave out --devices" : "needs --roce");
 		return false;
 	}
 	if (settings->wire_only && !settings->roce) {

@@ -10,7 +10,8 @@ struct sv_settings {
 	const char *roce; /* "1" for every interface, or names joined by commas */
 	bool wire_only;
 	bool no_offload;
-	unsigned devices; /* 1 to SV_MAX_DEVICES */
+	bool device_per_interface; /* `devices` then follows from the interfaces */
+	unsigned devices;          /* 1 to SV_MAX_DEVICES */
 	bool allow_ptrace;
 	bool no_ptracer;
 	bool map_memory;
@@ -53,7 +54,7 @@ struct sv_setting {
 	const char *help;
 };
 
-#define SV_SETTING_COUNT 20
+#define SV_SETTING_COUNT 21
 extern const struct sv_setting sv_setting_table[SV_SETTING_COUNT];
 
 /* Reads every variable through `lookup`, usually getenv. On a bad value, says why in `error` and returns false. */

@@ -55,11 +55,6 @@ bool sv_cma_is_wildcard(const uint8_t ip[16])
 	return !memcmp(ip + first, zeros, sizeof(zeros) - first);
 }
 
-static bool is_loopback(const uint8_t ip[16])
-{
-	return sv_gid_is_ipv4(ip) ? ip[IPV4_AT] == IN_LOOPBACKNET : sv_gid_equal(ip, in6addr_loopback.s6_addr);
-}
-
 /* Makes it the loopback address of its family. */
 static void make_loopback(uint8_t ip[16])
 {
@@ -72,10 +67,11 @@ static void make_loopback(uint8_t ip[16])
 /* The GID table answers for most addresses without a system call. */
 static bool is_local(const struct sv_cma_id *id, const uint8_t ip[16])
 {
-	if (is_loopback(ip))
+	if (sv_netif_is_loopback(ip))
 		return true;
 	sv_ports_refresh(id->cma->node);
-	return sv_gid_index(id->device, ip) >= (id->device->ethernet ? 0 : 1) || sv_netif_is_local(ip);
+	return sv_gid_index(sv_device_for_address(id->cma->node, ip), ip) >= (id->device->ethernet ? 0 : 1) ||
+	       sv_netif_is_local(ip);
 }
 
 static bool lacks_scope(const struct sv_cma_address *address)
@@ -94,8 +90,8 @@ static bool lacks_scope(const struct sv_cma_address *address)
  */
 static bool stays_off_device(const struct sv_cma_id *id, const struct sv_cma_address *address)
 {
-	return sv_cma_has_wire(id->cma) && is_loopback(address->ip) && !address->port &&
-	       id->endpoint.id.qp_type != IBV_QPT_UD && !is_loopback(id->device->gids[0].raw);
+	return sv_cma_has_wire(id->cma) && sv_netif_is_loopback(address->ip) && !address->port &&
+	       id->endpoint.id.qp_type != IBV_QPT_UD && !sv_netif_is_loopback(id->device->gids[0].raw);
 }
 
 static int bind_to(struct sv_cma_id *id, const struct sv_cma_address *address, bool for_client)
@@ -141,7 +137,7 @@ static void find_source_for_group(const struct sv_cma_id *id, const struct sv_cm
 	const struct sv_device *device = id->device;
 
 	if (sv_cma_has_wire(id->cma) && !sv_netif_route(group->ip, group->scope, source) &&
-	    sv_gid_index(device, source) >= 0)
+	    sv_device_with_address(id->cma->node, source))
 		return;
 	for (size_t i = device->ethernet ? 0 : 1; i < SV_MAX_GIDS; i++) {
 		memcpy(source, device->gids[i].raw, 16);
@@ -168,13 +164,14 @@ static int find_source_for_host(const struct sv_cma_id *id, const struct sv_cma_
 	if (!sv_cma_has_wire(id->cma)) {
 		sv_refuse(sv_thread_why(), SV_CM_ADDRESS,
 			  "%s is not an address of this host, and there is no route to other hosts without "
-			  "softverbs run --roce",
+			  "softverbs run --roce. A container with a network namespace of its own is another host, even "
+			  "on the same --fabric: give both ends --roce",
 			  name.text);
 		return EHOSTUNREACH;
 	}
 	if (sv_cma_is_wildcard(source))
 		memcpy(source, preferred, sizeof(preferred));
-	if (is_loopback(source) || sv_gid_index(id->device, source) < 0) {
+	if (sv_netif_is_loopback(source) || !sv_device_with_address(id->cma->node, source)) {
 		sv_refuse(sv_thread_why(), SV_CM_ADDRESS,
 			  "there is no route to %s from %s, which is not on a network interface that --roce covers",
 			  name.text, sv_cma_ip_text(source).text);
@@ -202,7 +199,7 @@ static int find_source(struct sv_cma_id *id)
 		find_source_for_group(id, destination, source.ip);
 	} else if (sv_cma_is_wildcard(source.ip)) {
 		memcpy(source.ip, destination->ip, sizeof(source.ip));
-		if (is_loopback(source.ip))
+		if (sv_netif_is_loopback(source.ip))
 			make_loopback(source.ip);
 	}
 	if (!source.scope && sv_gid_is_link_local(source.ip))
@@ -263,4 +260,19 @@ int sv_cma_resolve_addr(struct rdma_cm_id *public, const struct sockaddr *source
 	sv_cma_event_post(id,
 			  sv_cma_event_new(id, error ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED, -error));
 	return 0;
+}
+
+void sv_cma_address_left(struct sv_device *device, const uint8_t ip[16])
+{
+	struct sv_service *service = sv_datapath_of(device->adapter)->services[SV_SERVICE_CM];
+	struct sv_cma_id *id;
+
+	/* Loopback leaves the table when a network comes, and works as before. */
+	if (sv_netif_is_loopback(ip))
+		return;
+	LIST_FOREACH (id, &sv_container_of(service, struct sv_cma, service)->ids, in_service) {
+		if (id->device == device && id->channel && !id->endpoint.synchronous && id->phase < SV_CMA_ID_CLOSED &&
+		    sv_gid_equal(id->source.ip, ip) && !sv_cma_events_reserve(id, 1 + SV_CMA_EVENTS_PER_CONNECTION))
+			sv_cma_event_post(id, sv_cma_event_new(id, RDMA_CM_EVENT_ADDR_CHANGE, 0));
+	}
 }

@@ -66,7 +66,7 @@ struct sv_cma_terms {
 struct sv_cma_id {
 	struct sv_cma_endpoint endpoint;
 	struct sv_cma *cma;
-	struct sv_device *device; /* always the first */
+	struct sv_device *device; /* that of its source address, once it has one */
 	enum sv_cma_phase phase;
 	LIST_ENTRY(sv_cma_id) in_service;
 
@@ -254,6 +254,8 @@ int sv_cma_resolve_addr(struct rdma_cm_id *id, const struct sockaddr *source, co
 
 /* path.c */
 
+/* Gives RDMA_CM_EVENT_ADDR_CHANGE to the ids on an address that was removed, or moved to another interface. */
+void sv_cma_address_left(struct sv_device *device, const uint8_t ip[16]);
 /* Puts the id on the device, with the GIDs for its addresses. id->peer_is_here must be set. */
 void sv_cma_path_choose(struct sv_cma_id *id);
 /* The same for the receiver of a request, which also sets the route. */

@@ -7,10 +7,11 @@
 
 struct sv_cma_device;
 
-/* The connection manager fills in id.route and id.port_num; librdmacm fills in the rest. */
+/* The connection manager fills in id.route, id.port_num and device_index; librdmacm fills in the rest. */
 struct sv_cma_endpoint {
 	struct rdma_cm_id id;
 	bool synchronous; /* id.channel is its own */
+	uint8_t device_index;
 	struct sv_cma_device *device;
 	uint32_t device_epoch;
 	struct ibv_qp_init_attr *qp_template; /* for the QPs of a listener's requests */

@@ -1,6 +1,7 @@
 /* Carries MADs: out through a queue for each peer whose ring is full, and in to the process that they are for. */
 #include "cma/cma.h"
 
+#include "device/port.h"
 #include "os/system.h"
 
 #include <stdlib.h>
@@ -56,10 +57,11 @@ struct sv_pkt sv_cma_packet(struct sv_cma *cma, const uint8_t mad[SV_MAD_BYTES])
 static bool try_send(struct sv_cma *cma, unsigned slot, const struct sv_queued_mad *queued)
 {
 	struct sv_pkt pkt = sv_cma_packet(cma, queued->bytes);
+	const uint8_t *own = queued->flags & SV_PKT_FROM_WIRE ? queued->route.path.dgid : queued->route.path.sgid;
 	enum sv_sent sent;
 
 	pkt.flags = (uint8_t)queued->flags;
-	sent = sv_mad_send(cma->datapath, cma->node->devices, &queued->route, slot, &pkt);
+	sent = sv_mad_send(cma->datapath, sv_device_for_address(cma->node, own), &queued->route, slot, &pkt);
 	cma->outboxes[slot].lost |= slot && sent == SV_SEND_LOST;
 	return sent != SV_SEND_FULL;
 }
@@ -214,7 +216,7 @@ static void take_mad(struct sv_cma *cma, const struct sv_pkt *pkt, unsigned slot
 bool sv_cma_input(struct sv_service *service, const struct sv_pkt *pkt, unsigned slot, bool may_wait sv_unused)
 {
 	struct sv_cma *cma = sv_container_of(service, struct sv_cma, service);
-	struct sv_device *device = cma->node->devices;
+	struct sv_device *device = pkt->path ? sv_device_for_address(cma->node, pkt->path->dgid) : cma->node->devices;
 
 	if (pkt->length == SV_MAD_BYTES && pkt->qkey == SV_GSI_QKEY && !device->down)
 		take_mad(cma, pkt, slot);

@@ -4,6 +4,7 @@
 #include "base/names.h"
 #include "core/address.h"
 #include "device/port.h"
+#include "os/netif.h"
 #include "os/system.h"
 
 #include <stdlib.h>
@@ -212,8 +213,8 @@ static bool may_ask_for(struct sv_cma *cma, const struct sv_cm_peer *peer, const
 {
 	if (peer->slot)
 		return true;
-	sv_ports_refresh_locked(cma->node);
-	return sv_gid_equal(address, peer->path.sgid) && sv_gid_index(cma->node->devices, address) >= 0;
+	return sv_gid_equal(address, peer->path.sgid) &&
+	       (sv_device_with_address(cma->node, address) || sv_netif_is_loopback(address));
 }
 
 int sv_cma_admit(struct sv_cm_conn *conn, const struct sv_mad *request)

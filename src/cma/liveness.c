@@ -53,7 +53,7 @@ static void send_probes(struct sv_cma *cma)
 
 		TAILQ_REMOVE(&cma->liveness.ids, id, in_watch);
 		TAILQ_INSERT_TAIL(&cma->liveness.ids, id, in_watch);
-		if (id->conn->state == SV_CM_ESTABLISHED)
+		if (id->conn->state == SV_CM_ESTABLISHED && !id->device->down)
 			probe_once_per_process(cma, id->conn);
 	}
 }
@@ -88,7 +88,7 @@ static void timer_fired(struct sv_timer *fired, sv_time now)
 		for (unsigned i = 0; i < cma->liveness.probe_count; i++)
 			judge(cma, &cma->liveness.probes[i], now);
 		close_probes(cma);
-	} else if (!cma->node->devices[0].down) {
+	} else {
 		send_probes(cma);
 	}
 	if (cma->liveness.id_count || cma->liveness.probe_count)

@@ -29,9 +29,14 @@ static uint8_t gid_index_for(const struct sv_device *device, const uint8_t ip[16
 
 static void set_ends(struct sv_cma_id *id, const uint8_t local[16], const uint8_t remote[16])
 {
-	const struct sv_device *device = id->device;
 	struct rdma_ib_addr *shown = &id->endpoint.id.route.addr.addr.ibaddr;
+	const struct sv_device *device;
 
+	/* The program may have made its queues already. */
+	if (!id->endpoint.id.port_num)
+		id->device = sv_device_for_address(id->cma->node, local);
+	device = id->device;
+	id->endpoint.device_index = device->index;
 	id->gid_index = gid_index_for(device, local);
 	memcpy(shown->sgid.raw, device->gids[id->gid_index].raw, sizeof(shown->sgid));
 	memcpy(shown->dgid.raw, id->peer_is_here ? device->gids[gid_index_for(device, remote)].raw : remote,
@@ -74,7 +79,6 @@ static void set_route(struct sv_cma_id *id)
 
 void sv_cma_path_accept(struct sv_cma_id *id, const struct sv_mad *request)
 {
-	sv_ports_refresh_locked(id->cma->node);
 	/* The packet's own addresses count, so that nobody can point our QP at a third host. */
 	if (id->peer_is_here)
 		sv_cma_path_choose(id);

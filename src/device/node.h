@@ -6,7 +6,28 @@
 #include "link/fabric.h"
 #include "link/public.h"
 #include "os/lock.h"
+#include "os/poller.h"
 #include "os/why.h"
+
+/* What a device's port remembers of the host's interfaces. */
+struct sv_port {
+	char interface[16]; /* under --device-per-interface */
+	bool surveyed;
+	bool has_had_network; /* so loopback is not all there is */
+	bool link_down, forced_down;
+	uint8_t former[SV_MAX_GIDS][16]; /* the last address that left each index */
+};
+
+/* See device/gids.h. */
+struct sv_ports {
+	_Atomic uint32_t changes, followed; /* announcements by the kernel, and how many the ports reflect */
+	bool watched, failed;
+	struct sv_watch watch;
+	sv_time refreshed_at;
+	void (*address_left)(struct sv_device *device, const uint8_t gid[16]);
+	char names[SV_MAX_DEVICES * 16]; /* the ports' interfaces, joined by commas */
+	struct sv_port port[SV_MAX_DEVICES];
+};
 
 /* All but `events_lock` and `traffic_seen` change only under every shard's lock, so any one of those suffices to read.
  */
@@ -20,7 +41,7 @@ struct sv_node {
 	struct sv_fabric fabric;
 	LIST_HEAD(, sv_open_context) contexts;
 	struct sv_lock events_lock; /* between shards that raise asynchronous events. Nothing is taken under it. */
-	sv_time ports_refreshed_at;
+	struct sv_ports ports;
 	struct sv_device devices[SV_MAX_DEVICES]; /* the first settings.devices of them */
 };
 

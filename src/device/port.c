@@ -1,19 +1,15 @@
-/* The devices' identities, and GID tables that follow the host's interfaces. */
+/* The devices' identities, and their ports' state. */
 #include "device/port.h"
 
 #include "core/qp.h"
 #include "device/events.h"
-#include "os/netif.h"
-#include "os/system.h"
+#include "device/gids.h"
 
 #include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#define REFRESH (50 * SV_MS)
-
 enum {
-	MOST_HEADER_BYTES = 40 + 8 + 12 + 4 + 16 + 4 + 4, /* IPv6, UDP, BTH, XRCETH, RETH, ImmDt and ICRC */
 	WIDTH_4X = 2,
 	SPEED_EDR = 32,
 	PHYSICAL_DISABLED = 3,
@@ -21,92 +17,6 @@ enum {
 	SUBNET_TIMEOUT = 18,
 	LID_BLOCKS = (SV_FIRST_MULTICAST_LID - 1) / SV_MAX_DEVICES,
 };
-
-struct interfaces {
-	const char *names;
-	int count; /* or a negative errno */
-	struct sv_netif_addr addresses[SV_MAX_GIDS];
-};
-
-static bool is_listed(const struct sv_gid *gid, const struct sv_netif_addr *addresses, int count)
-{
-	for (int i = 0; i < count; i++)
-		if (sv_gid_equal(gid->raw, addresses[i].gid))
-			return true;
-	return false;
-}
-
-static bool follow(struct sv_device *device, const struct sv_netif_addr *addresses, int count)
-{
-	const struct sv_node *node = sv_node_of(device->adapter);
-	int first = device->ethernet ? 0 : 1, next = first;
-	uint32_t mtu = node->adapter.limits.max_mtu;
-	bool changed = false;
-
-	for (int i = first; i < SV_MAX_GIDS; i++) {
-		if (sv_gid_in_use(&device->gids[i]) && !is_listed(&device->gids[i], addresses, count)) {
-			device->gids[i] = (struct sv_gid){ 0 };
-			changed = true;
-		}
-	}
-	for (int i = 0; i < count; i++) {
-		while (node->settings.roce && mtu > 256 && mtu + MOST_HEADER_BYTES > addresses[i].mtu)
-			mtu /= 2;
-		while (next < SV_MAX_GIDS && sv_gid_in_use(&device->gids[next]))
-			next++;
-		if (next < SV_MAX_GIDS && sv_gid_index(device, addresses[i].gid) < 0) {
-			memcpy(device->gids[next].raw, addresses[i].gid, 16);
-			device->gids[next].ifindex = addresses[i].ifindex;
-			changed = true;
-		}
-	}
-	device->active_mtu = sv_mtu_of(mtu);
-	return changed;
-}
-
-static void list_interfaces(void *argument)
-{
-	struct interfaces *found = argument;
-
-	found->count = sv_netif_list(found->names, found->addresses, SV_MAX_GIDS);
-}
-
-/* Returns 0 or a negative errno. */
-static int follow_interfaces(struct sv_node *node, bool announce, bool may_unlock)
-{
-	struct interfaces found = { .names = sv_settings_interfaces(&node->settings) };
-	const struct sv_netif_addr *addresses = found.addresses;
-
-	if (may_unlock)
-		node->adapter.ops->unlocked(&node->adapter, list_interfaces, &found);
-	else
-		list_interfaces(&found);
-	int count = found.count;
-
-	node->ports_refreshed_at = sv_now();
-	if (count < 0 && announce && count != -ENODEV && count != -ENETDOWN)
-		return count;
-	for (unsigned i = 0; i < node->settings.devices; i++)
-		if (follow(&node->devices[i], addresses, count) && announce && node->devices[i].ethernet)
-			sv_port_event(&node->devices[i], IBV_EVENT_GID_CHANGE);
-	return count < 0 ? count : 0;
-}
-
-static void refresh(struct sv_node *node, bool may_unlock)
-{
-	if (sv_now() - node->ports_refreshed_at > REFRESH)
-		follow_interfaces(node, true, may_unlock);
-}
-
-void sv_ports_refresh(struct sv_node *node)
-{
-	refresh(node, true);
-}
-
-void sv_ports_refresh_locked(struct sv_node *node)
-{
-	refresh(node, false);
-}
 
 /* Every process on a fabric derives the same. Another fabric has other numbers, so a foreign address is known as such.
  */
@@ -136,16 +46,18 @@ static void name_device(struct sv_node *node, unsigned index, uint64_t identity)
 
 int sv_ports_create(struct sv_node *node)
 {
-	int error;
+	struct sv_survey survey;
+	int error = sv_ports_choose(node);
 
+	if (error)
+		return error;
 	for (unsigned i = 0; i < node->settings.devices; i++)
 		name_device(node, i, atomic_load(&node->fabric.page->identity));
-	error = -follow_interfaces(node, false, false);
-	if (!error || !node->settings.roce)
-		return 0;
-	sv_refuse(sv_thread_why(), SV_SYSTEM, "--roce cannot use %s: %s",
-		  strcmp(node->settings.roce, "1") != 0 ? node->settings.roce : "the interfaces", strerror(error));
-	return error;
+	sv_ports_survey(node, &survey);
+	sv_ports_follow(node, &survey);
+	if (survey.count < 0 && node->settings.roce)
+		return sv_refuse_system(-survey.count, "list the interfaces for --roce");
+	return 0;
 }
 
 /* What peers may copy directly, and what the fast path may take, depends on the port's state. */
@@ -172,13 +84,32 @@ static uint64_t count_in_process(const struct sv_device *device, enum sv_counter
 	return sum;
 }
 
-void sv_port_set_down(struct sv_device *device, bool down)
+static struct sv_port *port_of(const struct sv_device *device)
 {
+	return &sv_node_of(device->adapter)->ports.port[device->index];
+}
+
+static void update_state(struct sv_device *device)
+{
+	bool down = port_of(device)->forced_down || port_of(device)->link_down;
+
 	if (device->down == down)
 		return;
 	device->down = down;
 	republish_qps(device);
 	sv_port_event(device, down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+}
+
+void sv_port_set_down(struct sv_device *device, bool down)
+{
+	port_of(device)->forced_down = down;
+	update_state(device);
+}
+
+void sv_port_set_link(struct sv_device *device, bool up)
+{
+	port_of(device)->link_down = !up;
+	update_state(device);
 }
 
 void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr)

@@ -6,16 +6,20 @@
 /* Fills in node->devices. Needs the fabric's path, not a slot. Returns an errno, with the facts in sv_thread_why(). */
 int sv_ports_create(struct sv_node *node);
 
-/*
- * Follows the interfaces, at most every 50 ms. An address keeps its index. An InfiniBand port has fe80:: and its GUID
- * at index 0 and the host's addresses after it; an Ethernet port has only the addresses. The first leaves every lock
- * while it asks the kernel. The second is for the data path, which cannot.
- */
+/* In a control call: brings the ports up to date. It leaves every lock if it must ask the kernel. */
 void sv_ports_refresh(struct sv_node *node);
-void sv_ports_refresh_locked(struct sv_node *node);
 
-/* Takes a port down or up, and tells its contexts. Nothing passes a port that is down. Under every shard's lock. */
+/* The first device whose port lists the address, or NULL. */
+struct sv_device *sv_device_with_address(struct sv_node *node, const uint8_t gid[16]);
+/* The device that rdma_cm uses for a local address. One that no port lists, such as loopback, gets any that is up. */
+struct sv_device *sv_device_for_address(struct sv_node *node, const uint8_t gid[16]);
+
+/*
+ * A port is down while it is taken down, or has no link. Its contexts are told, and nothing passes it. Under every
+ * shard's lock.
+ */
 void sv_port_set_down(struct sv_device *device, bool down);
+void sv_port_set_link(struct sv_device *device, bool up);
 
 /* What both the verbs and the view of sysfs report. */
 void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr);

@@ -2,6 +2,7 @@
 #include "inject/capture.h"
 
 #include "core/qp.h"
+#include "device/port.h"
 #include "diag/log.h"
 #include "diag/pcap.h"
 #include "packet/envelope.h"
@@ -89,8 +90,7 @@ void sv_capture_arrival(struct sv_inject *inject, const struct sv_pkt *pkt, unsi
 	if (inject->capture_fd < 0 || (pkt->flags & SV_PKT_BY_REF))
 		return;
 	/* Under --wire-only the host's own packets come back by UDP, and were captured as they left. */
-	if (from_wire && inject->node->settings.wire_only &&
-	    sv_gid_index(&inject->node->devices[0], pkt->path->sgid) >= 0)
+	if (from_wire && inject->node->settings.wire_only && sv_device_with_address(inject->node, pkt->path->sgid))
 		return;
 	struct sv_path path = pkt->path ? *pkt->path : path_to(inject, pkt->dest_qp);
 

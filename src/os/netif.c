@@ -5,13 +5,16 @@
 
 #include <errno.h>
 #include <ifaddrs.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum rank {
+	RANK_LINK,
 	RANK_IPV4,
 	RANK_IPV6,
 	RANK_LINK_LOCAL,
@@ -73,28 +76,23 @@ static bool is_named(const struct ifaddrs *entry, const char *names)
 	return false;
 }
 
-static int check_names(const struct ifaddrs *all, const char *names)
+/* IFF_RUNNING can lag a second behind. <linux/if.h> has the other flag, but clashes with glibc's headers. */
+static bool has_carrier(const struct ifaddrs *entry)
 {
-	for (; *names; names = next_name(names)) {
-		const struct ifaddrs *entry = all;
+	const unsigned lower_up = 1U << 16;
 
-		while (entry && !has_name(entry, names, strcspn(names, ",")))
-			entry = entry->ifa_next;
-		if (!entry)
-			return -ENODEV;
-		if (!(entry->ifa_flags & IFF_UP))
-			return -ENETDOWN;
-	}
-	return 0;
+	return (entry->ifa_flags & IFF_UP) && (entry->ifa_flags & (IFF_RUNNING | lower_up));
 }
 
 static enum rank rank_of(const struct ifaddrs *entry, const uint8_t gid[16])
 {
 	bool ipv4 = sv_gid_is_ipv4(gid);
 
+	if (sv_gid_equal(gid, in6addr_any.s6_addr))
+		return RANK_LINK;
 	if (entry->ifa_flags & IFF_LOOPBACK)
 		return ipv4 ? RANK_LOOPBACK_IPV4 : RANK_LOOPBACK_IPV6;
-	if (!(entry->ifa_flags & IFF_RUNNING))
+	if (!has_carrier(entry))
 		return RANK_NO_CARRIER;
 	if (ipv4 ? gid[12] == 169 && gid[13] == 254 : sv_gid_is_link_local(gid))
 		return RANK_LINK_LOCAL;
@@ -115,10 +113,12 @@ static bool describe(int fd, const struct ifaddrs *entry, struct sv_netif_addr *
 		return false;
 	out->mtu = (unsigned)request.ifr_mtu;
 	out->loopback = entry->ifa_flags & IFF_LOOPBACK;
+	out->up = entry->ifa_flags & IFF_UP;
+	out->carrier = has_carrier(entry);
 	return true;
 }
 
-static int collect(const struct ifaddrs *all, const char *names, struct sv_netif_addr *out, int max)
+static int collect(const struct ifaddrs *all, const char *names, bool everything, struct sv_netif_addr *out, int max)
 {
 	int fd = sv_socket(AF_INET, SOCK_DGRAM, 0);
 	int count = 0;
@@ -129,10 +129,10 @@ static int collect(const struct ifaddrs *all, const char *names, struct sv_netif
 		for (const struct ifaddrs *entry = all; entry && count < max; entry = entry->ifa_next) {
 			struct sv_netif_addr found = { 0 };
 
-			if (!(entry->ifa_flags & IFF_UP) || (*names && !is_named(entry, names)))
+			if (!(everything || (entry->ifa_flags & IFF_UP)) || (*names && !is_named(entry, names)))
 				continue;
-			if (sv_sockaddr_to_gid(entry->ifa_addr, found.gid) && rank_of(entry, found.gid) == rank &&
-			    describe(fd, entry, &found))
+			if ((sv_sockaddr_to_gid(entry->ifa_addr, found.gid) || (everything && *names)) &&
+			    rank_of(entry, found.gid) == rank && describe(fd, entry, &found))
 				out[count++] = found;
 		}
 	}
@@ -140,19 +140,53 @@ static int collect(const struct ifaddrs *all, const char *names, struct sv_netif
 	return count;
 }
 
-int sv_netif_list(const char *only, struct sv_netif_addr *out, int max)
+static int list(const char *only, bool everything, struct sv_netif_addr *out, int max)
 {
-	const char *names = only ? only : "";
 	struct ifaddrs *all;
 	int result;
 
 	if (getifaddrs(&all) < 0)
 		return -errno;
-	result = check_names(all, names);
-	if (result == 0)
-		result = collect(all, names, out, max);
+	result = collect(all, only ? only : "", everything, out, max);
 	freeifaddrs(all);
 	return result;
+}
+
+int sv_netif_list(const char *only, struct sv_netif_addr *out, int max)
+{
+	return list(only, false, out, max);
+}
+
+int sv_netif_survey(const char *only, struct sv_netif_addr *out, int max)
+{
+	return list(only, true, out, max);
+}
+
+int sv_netif_subscribe(void)
+{
+	struct sockaddr_nl groups = { .nl_family = AF_NETLINK,
+				      .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR };
+	int fd = sv_socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK, NETLINK_ROUTE);
+
+	if (fd < 0 || !bind(fd, (struct sockaddr *)&groups, sizeof(groups)))
+		return fd;
+	close(fd);
+	return -1;
+}
+
+/* What a message says does not matter, since the whole list is read again. Nor does it if some overflowed. */
+bool sv_netif_drain(int fd)
+{
+	int saved = errno;
+	bool any = false;
+	char byte;
+
+	while (syscall(SYS_recvfrom, fd, &byte, 1, MSG_DONTWAIT, NULL, NULL) > 0 || errno == ENOBUFS) {
+		errno = 0;
+		any = true;
+	}
+	errno = saved;
+	return any;
 }
 
 bool sv_netif_is_local(const uint8_t gid[16])
@@ -160,7 +194,7 @@ bool sv_netif_is_local(const uint8_t gid[16])
 	struct ifaddrs *all;
 	bool found = false;
 
-	if (sv_gid_is_ipv4(gid) ? gid[12] == IN_LOOPBACKNET : memcmp(gid, &in6addr_loopback, 16) == 0)
+	if (sv_netif_is_loopback(gid))
 		return true;
 	if (getifaddrs(&all) < 0)
 		return false;

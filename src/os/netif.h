@@ -10,7 +10,7 @@ struct sv_netif_addr {
 	unsigned ifindex;
 	unsigned mtu;
 	char name[16];
-	bool loopback;
+	bool loopback, up, carrier;
 };
 
 union sv_sockaddr {
@@ -22,10 +22,21 @@ union sv_sockaddr {
 /*
  * Stores up to `max` addresses of the interfaces that are up, or of the comma-separated names in `only` (NULL or empty
  * for all), and returns how many it stored. Clients take the first that suits them, so the most widely reachable come
- * first: IPv4, routable IPv6, link-local, and loopback last.
- * Fails with -ENODEV for a name that no interface has, and -ENETDOWN for one that is down.
+ * first: IPv4, routable IPv6, link-local, and loopback last. Fails with a negative errno.
  */
 int sv_netif_list(const char *only, struct sv_netif_addr *out, int max);
+/* The same with the interfaces that are down. Each that is named also gets an entry whose address is all zeros. */
+int sv_netif_survey(const char *only, struct sv_netif_addr *out, int max);
+
+/* Returns a socket that becomes readable when an interface or an address changes, or -1. */
+int sv_netif_subscribe(void);
+/* Empties that socket without waiting, and returns whether it told of anything. It is no cancellation point. */
+bool sv_netif_drain(int fd);
+
+static inline bool sv_netif_is_loopback(const uint8_t gid[16])
+{
+	return sv_gid_is_ipv4(gid) ? gid[12] == IN_LOOPBACKNET : sv_gid_equal(gid, in6addr_loopback.s6_addr);
+}
 
 /* Whether the address belongs to this network namespace. All of 127.0.0.0/8 does. */
 bool sv_netif_is_local(const uint8_t gid[16]);

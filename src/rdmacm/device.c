@@ -44,13 +44,13 @@ static int open_devices(int wanted, int *count)
 int sv_rdmacm_attach_device(struct rdma_cm_id *id)
 {
 	struct sv_cma_endpoint *endpoint = sv_cma_endpoint_of(id);
-	struct sv_cma_device *device = &devices[0];
+	struct sv_cma_device *device = &devices[endpoint->device_index];
 	int count;
 
 	if (endpoint->device || !id->port_num)
 		return 0;
 
-	int error = device->verbs ? 0 : open_devices(1, &count);
+	int error = device->verbs ? 0 : open_devices(endpoint->device_index + 1, &count);
 
 	if (error)
 		return error;

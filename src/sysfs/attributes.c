@@ -73,11 +73,14 @@ static void describe_bus(struct sv_sysfs *sysfs, const struct sv_device *device)
 /* Programs expect one interface to a port, so they get the one with the most widely reachable address. */
 static void describe_interface(struct sv_sysfs *sysfs, const struct sv_device *device)
 {
+	const struct sv_node *node = sysfs->node;
+	const char *own = node->ports.port[device->index].interface;
 	struct sv_netif_addr best;
 
 	sv_sysfs_enter(sysfs, SV_VIEW_SYS "/%s/device/net", device->ibv.name);
 	if (!sv_sysfs_wants_folder(sysfs) ||
-	    sv_netif_list(sv_settings_interfaces(&sysfs->node->settings), &best, 1) != 1)
+	    (*own ? sv_netif_survey(own, &best, 1)
+		  : sv_netif_list(sv_settings_interfaces(&node->settings), &best, 1)) != 1)
 		return;
 	sv_sysfs_enter(sysfs, SV_VIEW_SYS "/%s/device/net/%s", device->ibv.name, best.name);
 	sv_sysfs_file(sysfs, "dev_id", "0x0");

@@ -160,7 +160,9 @@ static uint64_t mix(uint64_t hash, const char *text)
 static bool name_root(struct sv_sysfs *sysfs)
 {
 	const struct sv_settings *settings = &sysfs->node->settings;
-	uint64_t hash = mix(mix(mix(settings->devices, SOFTVERBS_VERSION), settings->roce), settings->profile);
+	uint64_t hash =
+		mix(mix(mix(2 * settings->devices + settings->device_per_interface, SOFTVERBS_VERSION), settings->roce),
+		    settings->profile);
 
 	return snprintf(sysfs->root, PATH_MAX, "%s/sysfs-%llx-%llu", sysfs->fabric, (unsigned long long)hash,
 			sv_network_namespace()) < PATH_MAX;

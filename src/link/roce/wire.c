@@ -11,13 +11,13 @@
 #define MAX_WINDOW_BYTES (512U << 10)
 #define DRAIN_READS 8
 
-/* The sockets serve every address, since the processes that share them may have named different interfaces. */
+/*
+ * The sockets serve every address, since the processes that share them may have named different interfaces. Only this
+ * host can send to loopback, which is seldom listed.
+ */
 static bool is_our_address(struct sv_node *node, const uint8_t gid[16])
 {
-	if (sv_likely(sv_gid_index(&node->devices[0], gid) >= 0))
-		return true;
-	sv_ports_refresh_locked(node);
-	return sv_gid_index(&node->devices[0], gid) >= 0;
+	return sv_likely(sv_device_with_address(node, gid) != NULL) || sv_netif_is_loopback(gid);
 }
 
 static void deliver(struct sv_udp_rx *rx, struct sv_pkt *pkt)
@@ -27,7 +27,7 @@ static void deliver(struct sv_udp_rx *rx, struct sv_pkt *pkt)
 	bool multicast = sv_gid_is_group(pkt->path->dgid);
 
 	/* Loopback, or a second interface on one network, brings our own back. Shared memory has delivered those. */
-	if (multicast && sv_gid_index(&node->devices[0], pkt->path->sgid) >= 0)
+	if (multicast && sv_device_with_address(node, pkt->path->sgid))
 		return;
 	if (sv_unlikely(multicast != (pkt->dest_qp == SV_MULTICAST_QP)))
 		sv_count(rx->counters, SV_COUNT_DROP_NO_QP, 1);

@@ -50,10 +50,8 @@ static bool stands_for_interface(const struct sv_gid *gids, size_t index, bool i
 	return false;
 }
 
-int sv_wire_join(struct sv_wire *wire, const uint8_t gid[16])
+static int join_on_port(struct sv_wire *wire, const uint8_t gid[16], const struct sv_gid *gids)
 {
-	const struct sv_gid *gids = wire->user.node->devices[0].gids;
-
 	for (size_t i = 0; i < SV_MAX_GIDS; i++) {
 		int error = stands_for_interface(gids, i, sv_gid_is_ipv4_group(gid))
 				    ? join_on(wire, gid, gids[i].ifindex)
@@ -68,6 +66,17 @@ int sv_wire_join(struct sv_wire *wire, const uint8_t gid[16])
 		}
 	}
 	return 0;
+}
+
+int sv_wire_join(struct sv_wire *wire, const uint8_t gid[16])
+{
+	const struct sv_node *node = wire->user.node;
+	unsigned distinct = node->settings.device_per_interface ? node->settings.devices : 1;
+	int error = 0;
+
+	for (unsigned i = 0; i < distinct && !error; i++)
+		error = join_on_port(wire, gid, node->devices[i].gids);
+	return error;
 }
 
 /* NULL stands for every group. */
