@@ -145,7 +145,8 @@ static void check_same_host_path(const struct sv_settings *settings)
 	say(NOTE, "same-host path", "shared-memory rings only%s", within_a_run ? ", between separate commands" : "");
 	advise("everything works, but each byte is copied twice and the target's processor does half the work");
 	advise("a lone WRITE or READ must wake a thread there, so it can take ten times as long");
-	advise("--map-memory makes WRITE, READ and atomics fast, and needs no permission");
+	if (sv_restartable_works())
+		advise("--map-memory makes WRITE, READ and atomics fast, and needs no permission");
 }
 
 static void check_resources(void)
