@@ -133,12 +133,19 @@ static struct conn neglected_conn(enum ibv_qp_type type)
 /* If each message held the other QP up for as long as it may wait for a receive, the case would time out. */
 static void ping_beside_a_flood(enum ibv_qp_type type, unsigned rounds, unsigned messages_each)
 {
-	struct conn other = CONNECT(), neglected = neglected_conn(type);
+	struct conn other = CONNECT(.send_cq = plain_cq(16)), neglected = neglected_conn(type);
 	long long before = resident();
+	struct ibv_wc wc;
 
 	for (unsigned round = 0; am(A) && round < rounds; round++) {
-		for (unsigned i = 0; i < messages_each; i++)
-			EQ(conn_run(&neglected, request(IBV_WR_SEND, 0), tx_span(1024)), IBV_WC_SUCCESS);
+		/* The flooding QP itself may be slowed down, until its send queue is full. */
+		for (unsigned i = 0; i < messages_each; i++) {
+			int error = conn_post(&neglected, request(IBV_WR_SEND, 0), tx_span(1024));
+
+			CHECK(!error || error == ENOMEM);
+			if (poll_for(here.cq, &wc, 0))
+				EQ(wc.status, IBV_WC_SUCCESS);
+		}
 		EQ(conn_run(&other, rdma_request(IBV_WR_ATOMIC_FETCH_AND_ADD, 0, there.rx), tx_span(8)),
 		   IBV_WC_SUCCESS);
 	}

@@ -192,7 +192,7 @@ static void *make_the_mistake(void *unused)
 	return unused;
 }
 
-/* The explanation of a mistake blocks in write(), as it does when nobody reads the program's stderr. */
+/* A mistake is made while stderr is a full pipe, as it is when nobody reads it. */
 static void post_while_explanation_blocks(void (*make)(struct ibv_qp *qp))
 {
 	int saved = dup(STDERR_FILENO), ends[2];
@@ -216,10 +216,16 @@ static void post_while_explanation_blocks(void (*make)(struct ibv_qp *qp))
 	OK(pthread_create(&thread, NULL, make_the_mistake, NULL));
 	usleep(QUIET_MS * 1000);
 	posted = another_thread_can_post();
-	while (!explained && readable_within(ends[0], WAIT_MS) && (length = read(ends[0], bytes, sizeof(bytes))) > 0)
-		explained = memmem(bytes, (size_t)length, "softverbs: ", 11);
+	for (long long end = now_ms() + WAIT_MS; !explained && now_ms() < end;) {
+		if (!readable_within(ends[0], 10))
+			state_of(poster.qp); /* a line that could not be written at once comes with the next control
+						call */
+		else if ((length = read(ends[0], bytes, sizeof(bytes))) > 0)
+			explained = memmem(bytes, (size_t)length, "softverbs: ", 11);
+	}
 	EQ(dup2(saved, STDERR_FILENO), STDERR_FILENO);
-	CHECK(posted && explained);
+	CHECK(posted);
+	CHECK(explained);
 	OK(pthread_join(thread, NULL));
 }
 
