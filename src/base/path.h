@@ -26,7 +26,7 @@ static inline unsigned sv_index_of(uint32_t number)
 	return number & 0xffff;
 }
 
-/* The next three bits of a QP's number are its shard in that process. See core/shard.h. */
+/* The next three bits of a QP's number name a shard of that process: its own, or one that has lent it the number. */
 #define SV_SHARDS 8
 #define SV_QPS_PER_SHARD (SV_NUMBERS_PER_SLOT / SV_SHARDS)
 #define SV_ENDPOINTS (SV_SLOTS * SV_SHARDS)

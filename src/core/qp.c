@@ -150,7 +150,7 @@ int sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, 
 	    (error = check_caps(adapter, &cap)) || !(qp = SV_OBJECT_CREATE(context, SV_KIND_QP, struct sv_qp, &error)))
 		return error;
 	number = sv_qp_number_take(bind_parts(adapter, attr), qp);
-	sv_qp_init(qp, adapter->shards[sv_shard_of(number)], sv_context_of(context)->device, attr->qp_type,
+	sv_qp_init(qp, sv_shard_numbering(adapter, number), sv_context_of(context)->device, attr->qp_type,
 		   &adapter->records->qps[sv_index_of(number)]);
 	qp->ibv.context = context;
 	qp->ibv.qp_context = attr->qp_context;

@@ -134,8 +134,9 @@ struct sv_responder {
 	uint8_t syndrome; /* of the ACK or NAK that is due */
 	bool ack_due;
 	bool established;
-	uint8_t life;  /* the requester's */
-	bool refusing; /* `refused_psn` was NAKed, so the packets behind it are dropped in silence */
+	bool neglected; /* a message waited in vain for a receive, so the next ones do not wait */
+	uint8_t life;   /* the requester's */
+	bool refusing;  /* `refused_psn` was NAKed, so the packets behind it are dropped in silence */
 	uint8_t first_response, response_count;
 	uint8_t next_result, result_count;
 	uint32_t refused_psn, last_dropped_psn;
@@ -269,7 +270,7 @@ static inline enum ibv_mtu sv_mtu_of(uint32_t bytes)
 /* One of this shard's QPs, or NULL. XRC targets are the host's to find. */
 static inline struct sv_qp *sv_shard_find_qp(const struct sv_shard *shard, uint32_t number)
 {
-	struct sv_qp *qp = sv_table_get(&shard->qps, number % SV_QPS_PER_SHARD);
+	struct sv_qp *qp = sv_table_get(&shard->qps, sv_shard_position(shard, number));
 
 	return qp && qp->ibv.qp_num == number ? qp : NULL;
 }
@@ -277,7 +278,7 @@ static inline struct sv_qp *sv_shard_find_qp(const struct sv_shard *shard, uint3
 /* The same in any shard. */
 static inline struct sv_qp *sv_qp_find(const struct sv_adapter *adapter, uint32_t number)
 {
-	const struct sv_shard *shard = adapter->shards[sv_shard_of(number)];
+	const struct sv_shard *shard = sv_shard_numbering(adapter, number);
 
 	return shard ? sv_shard_find_qp(shard, number) : NULL;
 }

@@ -20,7 +20,9 @@ struct sv_shard {
 	struct sv_table qps;
 	struct sv_adapter *adapter;
 	struct sv_counters *counters; /* one for each device */
+	struct sv_shard *borrower;    /* a shard that ran out of QP numbers, and now has this one's; or NULL */
 	uint32_t bindings;
+	bool ever_bound;
 	uint8_t index;
 	struct sv_turns ready; /* they have more to send than their last turn allowed */
 	struct sv_turns
@@ -58,7 +60,24 @@ void sv_binding_release(struct sv_binding *binding);
 struct sv_shard *sv_shard_bind(struct sv_adapter *adapter, struct sv_shard *shard, struct sv_binding *const *bindings,
 			       unsigned count);
 
-/* Gives a QP a number in this shard or, if that is full, in another, which it joins. Returns 0 on failure. */
+/* Where a QP is in its shard's table. Borrowed numbers follow the shard's own. */
+static inline uint32_t sv_shard_position(const struct sv_shard *shard, uint32_t qp_num)
+{
+	return sv_index_of(qp_num) - shard->index * SV_QPS_PER_SHARD;
+}
+
+/* The shard that gives out this number, or NULL. */
+static inline struct sv_shard *sv_shard_numbering(const struct sv_adapter *adapter, uint32_t qp_num)
+{
+	struct sv_shard *shard = adapter->shards[sv_shard_of(qp_num)];
+
+	return shard && shard->borrower ? shard->borrower : shard;
+}
+
+/*
+ * Gives a QP a number. A shard that has none left borrows those of the next, if that has never been used, and otherwise
+ * puts the QP in another shard, which it joins. Returns 0 on failure.
+ */
 uint32_t sv_qp_number_take(struct sv_shard *shard, struct sv_qp *qp);
 void sv_qp_number_release(struct sv_adapter *adapter, uint32_t qp_num);
 

@@ -135,6 +135,9 @@ int sv_datapath_activate(struct sv_datapath *datapath)
 	for (struct sv_io *io = datapath->io; io < datapath->io + SV_SHARDS && !error; io++)
 		if (io->used && !sv_io_is_open(io))
 			error = open_shard(io);
+	for (const struct sv_io *io = datapath->io; io < datapath->io + SV_SHARDS && !error; io++)
+		if (io->shard.borrower && (error = sv_shm_borrow(&sv_io_of(io->shard.borrower)->shm, io->shard.index)))
+			sv_refuse_system(error, "make a link in the fabric's directory");
 	if (!error && datapath->node->settings.roce && !sv_datapath_wire(datapath))
 		error = open_wire(datapath);
 	if (!error && !datapath->thread.started && (error = sv_thread_start(datapath)))

@@ -105,7 +105,7 @@ bool sv_deliver(struct sv_io *io, const struct sv_pkt *pkt, unsigned slot, uint8
 	qp = sv_shard_find_qp(&io->shard, pkt->dest_qp);
 	if (sv_unlikely(!qp || pkt->opcode >= SV_NOTE || !sv_is_addressed(qp, device)))
 		return deliver_other(io, pkt, slot, device, may_wait);
-	if (sv_unlikely(sv_engine_is_backlogged(qp, pkt)) && may_wait)
+	if (sv_unlikely(sv_engine_delays(qp, pkt, may_wait)))
 		return false;
 	sv_node_note_traffic(sv_node_of(qp->adapter));
 	sv_engine_input(qp, pkt);
@@ -125,7 +125,7 @@ sv_flatten bool sv_deliver_from_link(struct sv_shm *shm, const struct sv_pkt *pk
 
 void sv_deliver_from_wire(struct sv_node *node, const struct sv_pkt *pkt)
 {
-	struct sv_io *first = sv_datapath_of(&node->adapter)->io;
+	struct sv_io *first = sv_datapath_of(&node->adapter)->io, *io;
 	uint32_t traits = sv_traits[pkt->opcode];
 	unsigned slot = sv_pkt_slot(pkt), mine = node->fabric.slot;
 
@@ -136,7 +136,10 @@ void sv_deliver_from_wire(struct sv_node *node, const struct sv_pkt *pkt)
 	if ((traits & SV_IS_REQUEST) && !(traits & (SV_IS_SEND | SV_HAS_IMM)))
 		first->progress.one_sided = true;
 	/* A socket cannot keep a packet, but the ring to this process can. */
-	if (!sv_deliver_from_link(&first[sv_pkt_shard(pkt)].shm, pkt, 0, SV_ANY_DEVICE, traits & SV_HAS_XRCETH))
+	io = &first[sv_pkt_shard(pkt)];
+	if (io->shard.borrower)
+		io = sv_io_of(io->shard.borrower);
+	if (!sv_deliver_from_link(&io->shm, pkt, 0, SV_ANY_DEVICE, traits & SV_HAS_XRCETH))
 		forward(first, pkt, mine);
 }
 

@@ -80,7 +80,7 @@ static sv_always_inline struct sv_direct_target target_of(const struct sv_qp *qp
 	uint32_t number = qp->attr.dest_qp_num;
 
 	return sv_direct_target(&peer->public->records.qps[sv_index_of(number)],
-				&peer->mine->copied[number % SV_QPS_PER_SHARD]);
+				&peer->mine->copied[sv_index_of(number)]);
 }
 
 static sv_always_inline void count(struct sv_qp *qp, uint32_t length)

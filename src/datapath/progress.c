@@ -2,6 +2,7 @@
 #include "datapath/progress.h"
 
 #include "datapath/fastpath.h"
+#include "datapath/thread.h"
 #include "engine/engine.h"
 #include "link/shm/batch.h"
 #include "os/system.h"
@@ -58,8 +59,7 @@ void sv_progress_set_state(struct sv_io *leader, enum sv_thread_state state)
 void sv_progress_announce(struct sv_io *leader)
 {
 	sv_progress_set_state(leader, SV_THREAD_RUNNING);
-	if (sv_io_is_open(leader->datapath->io))
-		sv_eventfd_post(leader->datapath->thread.alarm_fd);
+	sv_thread_alarm(leader->datapath);
 }
 
 sv_noinline void sv_progress_wake(struct sv_io *leader)
@@ -68,15 +68,24 @@ sv_noinline void sv_progress_wake(struct sv_io *leader)
 		sv_progress_announce(leader);
 }
 
+static unsigned receive_local(struct sv_peer *peer)
+{
+	unsigned frames = !peer->shm->receiving && sv_rx_cursor_has_frame(peer->cursor) ? sv_fastpath_receive(peer) : 0;
+
+	if (peer->shm->acks_to_weigh)
+		sv_shm_send_due_acks(peer->shm, false);
+	return frames;
+}
+
 /* What a group sends to itself it receives at once, which spares the thread. */
 static sv_noinline void serve_local(struct sv_io *leader)
 {
 	for (unsigned round = 0, frames = 1; frames && round < LOCAL_ROUNDS; round++) {
 		frames = 0;
 		SV_FOR_GROUP (io, leader) {
-			frames += sv_io_is_open(io) ? sv_shm_receive_local(&io->shm) : 0;
-			if (io->shm.acks_to_weigh)
-				sv_shm_send_due_acks(&io->shm, false);
+			for (const struct sv_peer *peer = io->shm.touched; peer; peer = peer->next_touched)
+				if (peer->local && sv_io_leader(sv_io_of_shm(peer->local->shm)) == leader)
+					frames += receive_local(peer->local);
 		}
 	}
 }

@@ -68,6 +68,7 @@ void sv_route_connect(struct sv_qp *qp)
 {
 	struct sv_io *io = sv_io_of(qp->shard);
 	const struct sv_datapath *datapath = io->datapath;
+	const struct sv_peer *peer;
 	bool local = qp->route.kind == SV_ROUTE_LOCAL,
 	     wire = qp->route.kind == SV_ROUTE_WIRE && sv_datapath_wire(datapath);
 	bool tapped = sv_fabric_taps(&datapath->node->fabric, local ? sv_slot_of(qp->attr.dest_qp_num) : 0,
@@ -95,8 +96,8 @@ void sv_route_connect(struct sv_qp *qp)
 	if (!local)
 		return;
 	/* Greetings take a moment, and direct copies wait for them. A failure is found again by the first packet. */
-	qp->req.peer = (uint16_t)sv_endpoint_of(qp->attr.dest_qp_num);
-	sv_shm_peer(&io->shm, qp->req.peer);
+	peer = sv_shm_peer(&io->shm, sv_endpoint_of(qp->attr.dest_qp_num));
+	qp->req.peer = peer ? peer->endpoint : (uint16_t)sv_endpoint_of(qp->attr.dest_qp_num);
 }
 
 #define LOST(device, ...)                                                                                              \
@@ -209,7 +210,7 @@ enum sv_sent sv_mad_send(struct sv_datapath *datapath, struct sv_device *device,
 void sv_report_drop(struct sv_io *io, const struct sv_pkt *pkt)
 {
 	unsigned transport = pkt->opcode & SV_TRANSPORT_MASK;
-	struct sv_peer *peer = io->shm.by_endpoint[sv_endpoint_of(pkt->src_qp)];
+	struct sv_peer *peer = sv_shm_find(&io->shm, sv_endpoint_of(pkt->src_qp));
 	struct sv_pkt note = {
 		.opcode = SV_NOTE_DROPPED,
 		.dest_qp = pkt->src_qp,

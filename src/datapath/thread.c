@@ -79,6 +79,12 @@ static bool doze(struct thread *thread, int wire_fd, sv_time duration)
 	return ready > 0 || thread->readable;
 }
 
+void sv_thread_alarm(struct sv_datapath *datapath)
+{
+	if (sv_io_is_open(datapath->io))
+		sv_eventfd_post(datapath->thread.alarm_fd);
+}
+
 void sv_thread_ring(struct sv_shm *shm)
 {
 	struct sv_io *io = sv_io_of_shm(shm);
@@ -248,6 +254,8 @@ static struct plan make_plan(struct thread *thread)
 		thread->retry = sv_min(2 * thread->retry, LAST_RETRY);
 	if (atomic_load_explicit(&datapath->thread.ticker, memory_order_relaxed))
 		plan.wake_at = sv_min(plan.wake_at, thread->ticked_at + TICK);
+	if (sv_log_retry())
+		plan.wake_at = sv_min(plan.wake_at, sv_now() + LAST_RETRY);
 	return plan;
 }
 

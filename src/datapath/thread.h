@@ -16,3 +16,6 @@ void sv_thread_ring(struct sv_shm *shm);
  * NULL ends that, though a call may still be under way. In a control call.
  */
 void sv_progress_set_ticker(struct sv_datapath *datapath, bool (*ticker)(void));
+
+/* Ends its rest, so that it plans afresh. It needs no lock. */
+void sv_thread_alarm(struct sv_datapath *datapath);

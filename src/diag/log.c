@@ -40,6 +40,8 @@ struct deferred {
 
 static _Atomic(struct deferred *) deferred; /* the newest first */
 static enum sv_log_moment (*moment_of)(void);
+static void (*tell_blocked)(void);
+static _Atomic bool retry_due;
 static struct budget budgets[SV_LOG_KINDS];
 static bool quiet, tracing;
 static char log_path[PATH_MAX];
@@ -118,10 +120,18 @@ static bool is_ready(int fd)
 	return poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, 0) != 0;
 }
 
-/* The log is opened for each message: the host never sees a descriptor of ours, and cannot close it. */
-static void deliver(const char *bytes, size_t size)
+/* Once one message is `blocked`, the rest stay behind it. */
+static void write_or_defer(int fd, enum sv_log_moment moment, const char *bytes, size_t size, bool *blocked)
 {
-	enum sv_log_moment moment = moment_of ? moment_of() : SV_LOG_NOW;
+	*blocked = moment != SV_LOG_NOW && (*blocked || !is_ready(fd));
+	if (!*blocked || !defer(bytes, size))
+		write_without_sigpipe(fd, bytes, size);
+}
+
+/* The log is opened for each message: the host never sees a descriptor of ours, and cannot close it. */
+static void deliver_at(enum sv_log_moment moment, const char *bytes, size_t size)
+{
+	bool blocked = false;
 	int cancel_state, fd;
 
 	if (moment == SV_LOG_LATER && (!size || defer(bytes, size)))
@@ -133,21 +143,28 @@ static void deliver(const char *bytes, size_t size)
 
 	for (struct deferred *message = take_deferred(), *next; message; message = next) {
 		next = message->next;
-		if (message->pid == getpid() &&
-		    (moment == SV_LOG_NOW || is_ready(to) || !defer(message->bytes, message->size)))
-			write_without_sigpipe(to, message->bytes, message->size);
+		if (message->pid == getpid())
+			write_or_defer(to, moment, message->bytes, message->size, &blocked);
 		free(message);
 	}
-	if (size && (moment == SV_LOG_NOW || is_ready(to) || !defer(bytes, size)))
-		write_without_sigpipe(to, bytes, size);
+	if (size)
+		write_or_defer(to, moment, bytes, size, &blocked);
 	if (fd >= 0)
 		close(fd);
+	if (blocked && !atomic_exchange(&retry_due, true) && size)
+		tell_blocked();
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
-void sv_log_defer_by(enum sv_log_moment (*moment)(void))
+static void deliver(const char *bytes, size_t size)
+{
+	deliver_at(moment_of ? moment_of() : SV_LOG_NOW, bytes, size);
+}
+
+void sv_log_defer_by(enum sv_log_moment (*moment)(void), void (*blocked)(void))
 {
 	moment_of = moment;
+	tell_blocked = blocked;
 }
 
 void sv_log_flush(void)
@@ -157,6 +174,13 @@ void sv_log_flush(void)
 	if (atomic_load_explicit(&deferred, memory_order_relaxed))
 		deliver(NULL, 0);
 	errno = saved_errno;
+}
+
+bool sv_log_retry(void)
+{
+	if (retry_due && atomic_exchange(&retry_due, false))
+		deliver_at(SV_LOG_IF_READY, NULL, 0);
+	return retry_due;
 }
 
 struct message {

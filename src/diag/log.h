@@ -22,9 +22,13 @@ enum sv_log_moment {
 	SV_LOG_LATER,
 };
 
-/* `moment` is asked for each message. Those that are put off are written, in order, by sv_log_flush(). */
-void sv_log_defer_by(enum sv_log_moment (*moment)(void));
+/*
+ * `moment` is asked for each message, and `blocked` is told of one that found its reader behind. Those that are put off
+ * are written, in order, by sv_log_flush(); or by sv_log_retry(), which never waits and says whether any is left.
+ */
+void sv_log_defer_by(enum sv_log_moment (*moment)(void), void (*blocked)(void));
 void sv_log_flush(void);
+bool sv_log_retry(void);
 
 /* Takes `quiet`, `log` and `trace` from the settings. Until then, explanations go to stderr. */
 void sv_log_open(const struct sv_settings *settings);

@@ -167,11 +167,19 @@ sv_noinline sv_flatten void sv_engine_input(struct sv_qp *qp, const struct sv_pk
 		sv_responder_input(qp, pkt, traits);
 }
 
-bool sv_engine_is_backlogged(const struct sv_qp *qp, const struct sv_pkt *pkt)
+static bool is_backlogged(const struct sv_qp *qp, const struct sv_pkt *pkt)
 {
 	if ((pkt->opcode & SV_TRANSPORT_MASK) != sv_transport_of(qp) || !qp->recv_cq ||
 	    sv_rq_fill(sv_recv_queue(qp, qp->srq)) || qp->resp.recv.use || qp->resp.refusing)
 		return false;
 	return (sv_traits[pkt->opcode] & (SV_IS_SEND | SV_HAS_IMM)) && sv_qp_receives(qp) &&
 	       !(qp->srq && qp->srq->tags) && sv_cq_fill(qp->recv_cq) >= BACKLOG;
+}
+
+bool sv_engine_delays(struct sv_qp *qp, const struct sv_pkt *pkt, bool may_wait)
+{
+	bool backlogged = is_backlogged(qp, pkt);
+
+	qp->resp.neglected = backlogged && !sv_qp_is_reliable(qp) && (qp->resp.neglected || !may_wait);
+	return backlogged && may_wait && !qp->resp.neglected;
 }

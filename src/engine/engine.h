@@ -15,9 +15,9 @@ void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt);
 
 /*
  * Whether a packet should wait in its link: it would find no receive only because the program has yet to poll the
- * completions that it would repost after.
+ * completions that it would repost after. Without `may_wait` it has waited for long enough.
  */
-bool sv_engine_is_backlogged(const struct sv_qp *qp, const struct sv_pkt *pkt);
+bool sv_engine_delays(struct sv_qp *qp, const struct sv_pkt *pkt, bool may_wait);
 
 /* On a lossless route: something in flight is lost, for this reason. Starts the retry timer. */
 sv_cold void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length);

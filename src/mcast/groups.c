@@ -220,8 +220,8 @@ static bool deliver(struct sv_service *service, const struct sv_pkt *pkt, sv_unu
 	struct sv_tap *tap = mcast->datapath->tap;
 	struct sv_group *group = pkt->path->global ? find(mcast, pkt->path->dgid) : NULL;
 
-	for (unsigned i = 0; group && may_wait && i < group->count; i++)
-		if (sv_engine_is_backlogged(group->qps[i], pkt))
+	for (unsigned i = 0; group && i < group->count; i++)
+		if (sv_engine_delays(group->qps[i], pkt, may_wait))
 			return false;
 	for (unsigned i = 0; group && i < group->count; i++) {
 		struct sv_qp *qp = group->qps[i];

@@ -229,6 +229,11 @@ static enum sv_log_moment log_moment(void)
 	return sv_lock_is_mine(&sv_rt.datapath.control) ? SV_LOG_LATER : SV_LOG_IF_READY;
 }
 
+static void log_blocked(void)
+{
+	sv_thread_alarm(&sv_rt.datapath);
+}
+
 static void assemble(void)
 {
 	sv_rt.node.adapter.ops = &sv_adapter_ops;
@@ -236,7 +241,7 @@ static void assemble(void)
 	sv_mcast_init(&sv_rt.mcast, &sv_rt.datapath);
 	sv_cma_init(&sv_rt.cma, &sv_rt.datapath);
 	sv_inject_init(&sv_rt.inject, &sv_rt.datapath);
-	sv_log_defer_by(log_moment);
+	sv_log_defer_by(log_moment, log_blocked);
 	pthread_atfork(before_fork, in_parent, in_child);
 }
 

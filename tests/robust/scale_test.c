@@ -51,6 +51,37 @@ PROCESS_PAIR_TEST(scale_60000_connected_qps_each_carry_a_message)
 		OK(ibv_destroy_qp(qps[i]));
 }
 
+/* More QPs than a shard has numbers for, on a CQ whose neighbours are in use too. */
+PROCESS_PAIR_TEST(scale_qps_of_many_cqs_overflow_into_other_shards)
+{
+	enum {
+		CQS = 3,
+		QPS = 40000
+	};
+	struct ibv_qp_init_attr attr = { .cap = { 2, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
+	struct ibv_cq *cqs[CQS];
+
+	for (int i = 0; i < QPS; i++) {
+		uint32_t number;
+
+		attr.send_cq = attr.recv_cq = i < CQS ? cqs[i] = plain_cq(4) : cqs[CQS - 1];
+		struct ibv_qp *qp = MADE(ibv_create_qp(here.pd, &attr));
+
+		if (i >= CQS && i % 1000)
+			continue;
+		number = qp->qp_num;
+		swap(&number, sizeof(number));
+		bring_up(qp, number, patient);
+		post_recv(qp, i, rx_slot(0));
+		meet();
+		OK(post(qp, rdma_request(IBV_WR_RDMA_WRITE, i, there.rx), tx_span(8)));
+		OK(post(qp, request(IBV_WR_SEND, i), tx_span(8)));
+		for (int completions = 0; completions < 3; completions++)
+			DONE(attr.send_cq, i);
+	}
+	meet();
+}
+
 PROCESS_PAIR_TEST(scale_a_million_regions_each_guard_their_own_byte)
 {
 	static struct ibv_mr *regions[REGIONS];

@@ -43,6 +43,16 @@ static struct sockaddr_un address_of(const struct sv_fabric *fabric, unsigned en
 	return address;
 }
 
+/* The name of a shard that has lent its QP numbers is a symbolic link to its borrower's. */
+static unsigned borrower_of(const struct sv_fabric *fabric, unsigned endpoint)
+{
+	char name[24];
+	ssize_t length = readlink(address_of(fabric, endpoint).sun_path, name, sizeof(name));
+	unsigned shard = length > 0 ? (unsigned)(name[length - 1] - '0') : SV_SHARDS;
+
+	return sv_endpoint(sv_endpoint_slot(endpoint), (unsigned)sv_min(shard, endpoint % SV_SHARDS));
+}
+
 static unsigned own_endpoint(const struct sv_shm *shm)
 {
 	return sv_endpoint(shm->fabric->slot, shm->shard);
@@ -162,6 +172,7 @@ static void hang_up(struct sv_peer *gone)
 		if (is_same_process(peer, slot, pid))
 			destroy(peer);
 	}
+	memset(&shm->borrowers[sv_endpoint(slot, 0)], 0, SV_SHARDS);
 	shm->user.died(shm, slot);
 }
 
@@ -308,7 +319,7 @@ static struct sv_peer *connect_to_other(struct sv_shm *shm, unsigned endpoint)
 	return NULL;
 }
 
-struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned endpoint)
+static struct sv_peer *connect_to(struct sv_shm *shm, unsigned endpoint)
 {
 	unsigned slot = sv_endpoint_slot(endpoint);
 	struct sv_peer *peer;
@@ -327,6 +338,38 @@ struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned endpoint)
 	peer = connect_to_other(shm, endpoint);
 	pthread_setcancelstate(cancel_state, NULL);
 	return peer;
+}
+
+struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned endpoint)
+{
+	struct sv_peer *peer = sv_shm_find(shm, endpoint);
+	unsigned borrower;
+
+	if (peer)
+		return peer;
+	borrower = shm->fabric ? borrower_of(shm->fabric, endpoint) : endpoint;
+	peer = shm->by_endpoint[borrower] ? shm->by_endpoint[borrower] : connect_to(shm, borrower);
+	if (peer)
+		shm->borrowers[endpoint] = (uint8_t)(endpoint - borrower);
+	return peer;
+}
+
+int sv_shm_borrow(struct sv_shm *shm, unsigned shard)
+{
+	if (shm->borrowed >> shard & 1)
+		return 0;
+	if (symlink(strrchr(address_of(shm->fabric, own_endpoint(shm)).sun_path, '/') + 1,
+		    address_of(shm->fabric, sv_endpoint(shm->fabric->slot, shard)).sun_path))
+		return errno;
+	shm->borrowed |= (uint8_t)(1U << shard);
+	return 0;
+}
+
+static void unlink_names(const struct sv_shm *shm, unsigned shards)
+{
+	for (unsigned shard = 0; shard < SV_SHARDS; shard++)
+		if (shards >> shard & 1)
+			unlink(address_of(shm->fabric, sv_endpoint(shm->fabric->slot, shard)).sun_path);
 }
 
 static void listener_ready(struct sv_watch *watch)
@@ -356,7 +399,8 @@ int sv_shm_open(struct sv_shm *shm)
 		return errno;
 	shm->uid = geteuid();
 	shm->listener = (struct sv_watch){ fd, listener_ready };
-	unlink(address.sun_path); /* the slot is ours, so the name can only be a dead process's */
+	/* The first shard opens first. The slot is ours, so its names can only be a dead process's. */
+	unlink_names(shm, shm->shard ? 1U << shm->shard : UINT8_MAX);
 	error = bind(fd, (struct sockaddr *)&address, sizeof(address)) || listen(fd, 2 * SV_ENDPOINTS)
 			? errno
 			: sv_poller_add(shm->poller, &shm->listener);
@@ -367,7 +411,7 @@ int sv_shm_open(struct sv_shm *shm)
 
 void sv_shm_close(struct sv_shm *shm)
 {
-	unlink(address_of(shm->fabric, own_endpoint(shm)).sun_path);
+	unlink_names(shm, 1U << shm->shard | shm->borrowed);
 	close(shm->listener.fd);
 	for (struct sv_peer *peer = LIST_FIRST(&shm->peers), *next; peer; peer = next) {
 		next = LIST_NEXT(peer, link);

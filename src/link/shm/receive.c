@@ -133,17 +133,6 @@ static unsigned take_drops(struct sv_peer *peer)
 	return 1;
 }
 
-unsigned sv_shm_receive_local(struct sv_shm *shm)
-{
-	struct sv_peer **peers = &shm->by_endpoint[sv_endpoint(shm->fabric->slot, 0)];
-	unsigned frames = 0;
-
-	for (unsigned i = 0; i < SV_SHARDS && !shm->receiving; i++)
-		if (peers[i] && sv_rx_cursor_has_frame(peers[i]->cursor))
-			frames += shm->user.receive(peers[i]);
-	return frames;
-}
-
 sv_noinline unsigned sv_shm_receive_all(struct sv_shm *shm)
 {
 	unsigned frames = sv_shm_read(shm, shm->user.receive);
@@ -178,7 +167,7 @@ uint32_t sv_shm_copied(const struct sv_shm *shm, unsigned endpoint, uint32_t qp_
 	uint32_t psns = 0;
 
 	for (const struct sv_peer *peer = shm->by_endpoint[endpoint]; peer; peer = peer->twin)
-		psns += sv_copied_psns(&peer->theirs->copied[qp_num % SV_QPS_PER_SHARD], life);
+		psns += sv_copied_psns(&peer->theirs->copied[sv_index_of(qp_num)], life);
 	return psns;
 }
 

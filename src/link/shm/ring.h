@@ -53,8 +53,8 @@ struct sv_side {
 	_Atomic uint64_t
 		paused[SV_PAUSE_WORDS]; /* a bit for each QP number, modulo their count, that has too many of those */
 
-	/* By the other side's QP. */
-	_Alignas(4096) struct sv_copied copied[SV_QPS_PER_SHARD];
+	/* By the other side's QP. Only the pages that are used take memory. */
+	_Alignas(4096) struct sv_copied copied[SV_NUMBERS_PER_SLOT];
 
 	_Alignas(4096) struct sv_cell cells[SV_RING_CELLS];
 };

@@ -58,7 +58,9 @@ struct sv_shm {
 	bool receiving;
 	sv_time rx_backoff_until; /* a stream was read to its end, and is left alone until then; or 0 */
 	sv_time deaf_since;       /* out of descriptors, so not accepting for now; or 0 */
+	uint8_t borrowed;         /* a bit for each shard whose name leads to this one */
 	struct sv_peer *by_endpoint[SV_ENDPOINTS];
+	uint8_t borrowers[SV_ENDPOINTS]; /* how many shards before an endpoint the one is that has its QP numbers */
 	struct sv_rx_cursor cursors[2 * SV_ENDPOINTS]; /* two processes that connect at once keep both links */
 };
 
@@ -67,6 +69,15 @@ int sv_shm_open(struct sv_shm *shm);
 void sv_shm_close(struct sv_shm *shm);
 /* In a forked child: closes descriptors, and changes nothing that the parent shares. */
 void sv_shm_forget(struct sv_shm *shm);
+
+/* Leads peers here who look for the QPs of a later shard. Returns 0 or an errno. */
+int sv_shm_borrow(struct sv_shm *shm, unsigned shard);
+
+/* The link that serves this endpoint's QP numbers, if there is one yet. */
+static inline struct sv_peer *sv_shm_find(const struct sv_shm *shm, unsigned endpoint)
+{
+	return shm->by_endpoint[endpoint - shm->borrowers[endpoint]];
+}
 
 /* Connects without waiting for the other process. Returns NULL with errno set; ESRCH if nobody is there. */
 sv_cold struct sv_peer *sv_shm_connect(struct sv_shm *shm, unsigned endpoint);
@@ -88,8 +99,7 @@ bool sv_shm_is_stuck(struct sv_peer *peer);
 
 /* Sends the ACKs that were kept back and are urgent, or with `idle` all of them. */
 void sv_shm_send_due_acks(struct sv_shm *shm, bool idle);
-/* Delivers a batch from each link within this process. Returns the number of frames. */
-unsigned sv_shm_receive_local(struct sv_shm *shm);
+
 /* Wakes the peers that were sent frames and are asleep. */
 void sv_shm_wake_peers(struct sv_shm *shm);
 
