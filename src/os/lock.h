@@ -11,7 +11,14 @@ sv_cold void sv_lock_hand_over(struct sv_lock *lock);
 
 static inline uintptr_t sv_thread_self(void)
 {
+#if defined(__x86_64__) && !defined(__clang__) && __GNUC__ < 11
+	uintptr_t self;
+
+	__asm__("mov %%fs:0, %0" : "=r"(self)); /* a thread's control block begins with its own address */
+	return self;
+#else
 	return (uintptr_t)__builtin_thread_pointer();
+#endif
 }
 
 /* Fails for the holder too. */

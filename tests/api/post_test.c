@@ -289,7 +289,7 @@ TEST(post_builder_exists_only_when_asked_and_possible)
 	REFUSED(ibv_create_qp_ex(here.ctx, &attr), EOPNOTSUPP);
 }
 
-/* Headers before rdma-core 45 lack it, so it is spelled out: its call follows wr_atomic_write in struct ibv_qp_ex. */
+/* Headers before rdma-core 45 lack it, so it is spelled out. It is the second after wr_abort in struct ibv_qp_ex. */
 TEST(post_flush_needs_its_right)
 {
 	enum {
@@ -312,7 +312,7 @@ TEST(post_flush_needs_its_right)
 	struct target targets[] = { target_in(region(4096, ACCESS_ALL | ACCESS_FLUSH_GLOBAL), 0), there.rx };
 	void (*flush)(struct ibv_qp_ex *, uint32_t, uint64_t, size_t, uint8_t, uint8_t);
 
-	memcpy(&flush, &qp->wr_atomic_write + 1, sizeof(flush));
+	memcpy(&flush, (char *)&qp->wr_abort + 2 * sizeof(flush), sizeof(flush));
 	bring_up(&qp->qp_base, qp->qp_base.qp_num, patient);
 	for (size_t i = 0; i < COUNT(targets); i++) {
 		ibv_wr_start(qp);

@@ -91,7 +91,7 @@ static bool build_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
 	const __typeof__(wr->wr.atomic) *atomic = &wr->wr.atomic;
 	const __typeof__(wr->wr.rdma) *rdma = &wr->wr.rdma;
 
-	switch (wr->opcode) {
+	switch ((int)wr->opcode) {
 	case IBV_WR_SEND:
 		ibv_wr_send(qp);
 		return true;
