@@ -16,7 +16,7 @@ void sv_shim_explain(const char *format, ...)
 	size_t used = strlen(line);
 	va_list args;
 
-	if (!sv_settings_read(&settings, getenv, unused, sizeof(unused)) || settings.quiet)
+	if (!sv_settings_read(&settings, secure_getenv, unused, sizeof(unused)) || settings.quiet)
 		return;
 	va_start(args, format);
 	vsnprintf(line + used, sizeof(line) - used, format, args);
