@@ -33,12 +33,14 @@
 	X(WIRE_RX_PACKETS, "wire_rx_packets", "Packets received over UDP")                                             \
 	X(WIRE_RX_BYTES, "wire_rx_bytes", "Bytes received over UDP")                                                   \
 	X(WIRE_FORWARDED, "wire_forwarded", "UDP packets passed on to the process that they were for")                 \
-	X(DROP_OPCODE, "drop_opcode", "UDP packets with an unknown opcode, such as congestion notices")                \
+	X(DROP_OPCODE, "drop_opcode", "UDP packets with an unknown opcode")                                            \
 	X(DROP_PKEY, "drop_pkey", "UDP packets of another partition")                                                  \
 	X(DROP_ADDRESS, "drop_address", "UDP packets for an address that is not in the GID table")                     \
 	X(DROP_TOO_BIG, "drop_too_big", "Packets larger than the route's MTU")                                         \
 	X(DROP_NOT_SENT, "drop_not_sent", "Packets that a full interface or a firewall did not let out")               \
-	X(MAPPED, "mapped", "Direct transfers and atomics that were done wholly on a peer's mapped pages")
+	X(MAPPED, "mapped", "Direct transfers and atomics that were done wholly on a peer's mapped pages")             \
+	X(CNP_SENT, "cnps_sent", "Congestion notices sent for packets that a router marked")                           \
+	X(CNP_RECEIVED, "cnps_received", "Congestion notices received")
 
 enum sv_counter {
 #define SV_COUNTER_NAME(identifier, name, meaning) SV_COUNT_##identifier,

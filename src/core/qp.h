@@ -60,7 +60,7 @@ struct sv_sq {
 /* How a connected QP's packets travel. The host chooses. */
 struct sv_link_caps {
 	uint32_t max_payload;  /* a multiple of the path MTU */
-	uint32_t max_window;   /* PSNs in flight */
+	uint32_t max_window;   /* PSNs in flight. On a lossy route it bounds the whole path too. */
 	uint32_t read_psns;    /* a READ is asked for in parts of this many PSNs: a power of two */
 	uint32_t by_ref_bytes; /* payloads from this size on stay in place for the receiver to fetch; 0: never */
 	bool lossy;            /* packets can vanish unannounced, so the timer always runs */
@@ -68,11 +68,18 @@ struct sv_link_caps {
 	bool direct;           /* offer one-sided requests to the host */
 };
 
+/* One packet that is repeated after a timeout, or sent while the path is stalled. Nothing follows until its answer. */
+enum sv_probe {
+	SV_PROBE_NONE,
+	SV_PROBE_DUE,
+	SV_PROBE_SENT,
+};
+
 struct sv_requester {
 	uint32_t psn;     /* the next to send */
 	uint32_t unacked; /* the oldest not acknowledged */
 	uint32_t highest; /* one past the last ever sent */
-	uint32_t window, window_credit, window_threshold;
+	uint32_t window;
 	uint32_t asked_at;           /* the last PSN sent that asks for an ACK */
 	uint8_t rd_atomic_in_flight; /* READs and atomics in flight */
 	uint16_t peer;               /* the endpoint that the requests in flight went to */
@@ -82,8 +89,12 @@ struct sv_requester {
 	bool went_back; /* and nothing has been acknowledged since */
 	bool must_copy; /* the receiver could not fetch */
 	bool draining, timing, hang_reported;
+	struct sv_cc_flow flow; /* on a lossy route, from the first request on */
+	uint8_t probe;          /* enum sv_probe */
+	bool overtaken;         /* the path had delivered later packets when this QP timed out */
+	uint32_t resume_psn;    /* where it was then */
 	uint32_t timed_psn;
-	sv_time timed_at, round_trip;
+	sv_time timed_at;
 	sv_time sent_at;    /* of the last progress or retransmission */
 	sv_time counted_at; /* of the last progress or counted retry */
 	sv_time rnr_since;

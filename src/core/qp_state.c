@@ -104,6 +104,7 @@ static void explain_flush(struct sv_qp *qp, uint64_t wr_id)
 static void flush_sends(struct sv_qp *qp, bool silently)
 {
 	struct sv_sq *sq = &qp->sq;
+	struct sv_cc_flow *next;
 	struct sv_tag *tag;
 
 	sq->next = sq->started = sq->posted;
@@ -125,6 +126,8 @@ static void flush_sends(struct sv_qp *qp, bool silently)
 	qp->req.unacked = qp->req.highest = qp->req.psn;
 	qp->direct.copied = 0;
 	sv_timer_cancel(&qp->shard->timers, &qp->req.timer);
+	if ((next = sv_cc_leave(&qp->req.flow)))
+		sv_qp_schedule(sv_container_of(next, struct sv_qp, req.flow));
 }
 
 void sv_qp_flush(struct sv_qp *qp)

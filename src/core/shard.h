@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "congestion/path.h"
 #include "core/adapter.h"
 
 /* QPs that wait for a turn at sending. */
@@ -24,6 +25,7 @@ struct sv_shard {
 	uint32_t bindings;
 	bool ever_bound;
 	uint8_t index;
+	struct sv_cc_paths paths;
 	struct sv_turns ready; /* they have more to send than their last turn allowed */
 	struct sv_turns
 		blocked[SV_SLOTS]; /* they found the link to that process full; number 0 is for all other routes */

@@ -3,6 +3,7 @@
 #include "datapath/progress.h"
 #include "datapath/routing.h"
 #include "datapath/thread.h"
+#include "device/gids.h"
 #include "link/shm/direct.h"
 #include "os/descriptor.h"
 #include "os/ptracer.h"
@@ -92,6 +93,8 @@ static int open_shard(struct sv_io *io)
 		close(io->poller.fd);
 		return sv_refuse_system(error, "listen for the fabric's other processes");
 	}
+	if (!io->shard.index)
+		sv_ports_watch(io->datapath->node, &io->poller);
 	/* Pairs with the acquire in sv_io_is_open(): the thread finds the poller without the lock. */
 	atomic_store_explicit(&io->open, true, memory_order_release);
 	sv_datapath_place_counters(io->datapath);
@@ -128,6 +131,20 @@ static int open_wire(struct sv_datapath *datapath)
 	return 0;
 }
 
+static int start_thread(struct sv_datapath *datapath)
+{
+	int error = datapath->thread.started ? 0 : sv_thread_start(datapath);
+
+	return error ? sv_refuse_system(error, "start the progress thread") : 0;
+}
+
+int sv_datapath_watch_ports(struct sv_datapath *datapath)
+{
+	int error = sv_io_is_open(datapath->io) ? 0 : open_first_shard(datapath);
+
+	return error ? error : start_thread(datapath);
+}
+
 int sv_datapath_activate(struct sv_datapath *datapath)
 {
 	int error = sv_io_is_open(datapath->io) ? 0 : open_first_shard(datapath);
@@ -140,9 +157,7 @@ int sv_datapath_activate(struct sv_datapath *datapath)
 			sv_refuse_system(error, "make a link in the fabric's directory");
 	if (!error && datapath->node->settings.roce && !sv_datapath_wire(datapath))
 		error = open_wire(datapath);
-	if (!error && !datapath->thread.started && (error = sv_thread_start(datapath)))
-		sv_refuse_system(error, "start the progress thread");
-	return error;
+	return error ? error : start_thread(datapath);
 }
 
 void sv_datapath_close(struct sv_datapath *datapath, bool forked)
@@ -161,6 +176,7 @@ void sv_datapath_close(struct sv_datapath *datapath, bool forked)
 		io->waiters = 0;
 		sv_progress_reset(io);
 	}
+	sv_ports_unwatch(datapath->node);
 	sv_xrc_close(&datapath->xrc, forked);
 	sv_groups_reset(datapath);
 	datapath->thread.started = false;

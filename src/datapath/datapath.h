@@ -153,6 +153,8 @@ void sv_datapath_place_counters(struct sv_datapath *datapath);
  * before any traffic. It may leave the shards' locks meanwhile.
  */
 int sv_datapath_activate(struct sv_datapath *datapath);
+/* Only as much of that as tells a sleeping program of its links under --roce. The UDP port is left alone. */
+int sv_datapath_watch_ports(struct sv_datapath *datapath);
 /* The thread has stopped, or this is a forked child, which changes nothing that the parent shares. */
 void sv_datapath_close(struct sv_datapath *datapath, bool forked);
 

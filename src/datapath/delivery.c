@@ -3,6 +3,7 @@
 #include "datapath/routing.h"
 #include "engine/engine.h"
 #include "link/shm/peer.h"
+#include "packet/roce.h"
 
 #include <stdio.h>
 
@@ -123,16 +124,59 @@ sv_flatten bool sv_deliver_from_link(struct sv_shm *shm, const struct sv_pkt *pk
 					: sv_deliver(io, pkt, slot, device, may_wait);
 }
 
+/* The QP or XRC target, if the packet is from its peer. */
+static struct sv_qp *connected_to(struct sv_io *first, const struct sv_pkt *pkt)
+{
+	struct sv_target *target =
+		sv_traits[pkt->opcode] & SV_HAS_XRCETH ? sv_target_find(&first->datapath->xrc, pkt->dest_qp) : NULL;
+	struct sv_qp *qp = target ? &target->responder : sv_qp_find(first->shard.adapter, pkt->dest_qp);
+
+	return qp && qp->route.kind == SV_ROUTE_WIRE && sv_gid_equal(qp->route.path.dgid, pkt->path->sgid) ? qp : NULL;
+}
+
+static sv_noinline void take_notice(struct sv_io *first, const struct sv_pkt *pkt)
+{
+	struct sv_qp *qp = pkt->opcode == SV_CNP ? sv_qp_find(first->shard.adapter, pkt->dest_qp) : NULL;
+
+	if (qp && (qp->ibv.qp_type == IBV_QPT_UD || connected_to(first, pkt)))
+		sv_count(qp->counters, SV_COUNT_CNP_RECEIVED, 1);
+	else if (pkt->opcode == SV_CNP)
+		return;
+	if (qp && sv_qp_is_reliable(qp))
+		sv_engine_congested(qp);
+	else
+		sv_wire_take_notice(first->wire, pkt);
+}
+
+/* It is the reader that paces a READ's responses, whatever their sender does about a CNP. */
+static sv_noinline void notify_sender(struct sv_io *first, const struct sv_pkt *pkt)
+{
+	struct sv_qp *qp = connected_to(first, pkt);
+
+	if (sv_traits[pkt->opcode] & SV_HAS_DETH) {
+		if (pkt->dest_qp != SV_GSI_QP && pkt->dest_qp != SV_MULTICAST_QP)
+			sv_wire_notify(first->wire, first->datapath->node->devices, pkt, pkt->src_qp);
+	} else if (qp) {
+		if (sv_roce_is_marked(pkt) && (sv_traits[pkt->opcode] & SV_IS_READ))
+			sv_engine_congested(qp);
+		sv_wire_notify(first->wire, qp->device, pkt, qp->attr.dest_qp_num);
+	}
+}
+
 void sv_deliver_from_wire(struct sv_node *node, const struct sv_pkt *pkt)
 {
 	struct sv_io *first = sv_datapath_of(&node->adapter)->io, *io;
 	uint32_t traits = sv_traits[pkt->opcode];
 	unsigned slot = sv_pkt_slot(pkt), mine = node->fabric.slot;
 
-	if (traits & SV_IS_NOTE)
+	if (sv_unlikely(!(traits & (SV_IS_REQUEST | SV_IS_RESPONSE)))) {
+		take_notice(first, pkt);
 		return;
+	}
 	if (slot != mine && slot && pkt->dest_qp != SV_MULTICAST_QP && forward(first, pkt, slot))
 		return;
+	if (sv_unlikely(sv_roce_is_marked(pkt) || sv_roce_wants_receipt(pkt)))
+		notify_sender(first, pkt);
 	if ((traits & SV_IS_REQUEST) && !(traits & (SV_IS_SEND | SV_HAS_IMM)))
 		first->progress.one_sided = true;
 	/* A socket cannot keep a packet, but the ring to this process can. */

@@ -1,6 +1,7 @@
 /* Sending: where an address leads, and the link that takes a packet there. */
 #include "datapath/routing.h"
 
+#include "device/port.h"
 #include "engine/engine.h"
 #include "link/roce/wire.h"
 #include "link/shm/peer.h"
@@ -8,14 +9,14 @@
 
 enum {
 	NO_DEVICE = SV_MAX_DEVICES,
-	BY_REF_BYTES = 16384,         /* from here on one copy by the kernel beats two through the ring */
-	RING_WINDOW = 1 << 21,        /* the ring itself holds the sender back */
-	RING_READ_PSNS = 1 << 16,     /* well inside that window */
-	WIRE_READ_BYTES = 65536,      /* nothing else paces a READ's responses; larger parts need fewer requests */
-	TAPPED_WINDOW_BYTES = 131072, /* speed under --fault and --pcap, against what one loss repeats */
+	BY_REF_BYTES = 16384,     /* from here on one copy by the kernel beats two through the ring */
+	RING_WINDOW = 1 << 21,    /* the ring itself holds the sender back */
+	RING_READ_PSNS = 1 << 16, /* well inside that window */
+	WIRE_READ_BYTES = 65536,  /* a READ's responses come in bursts this long; larger parts need fewer requests */
+	TAPPED_WINDOW_BYTES = 524288, /* speed under --fault and --pcap, against what one loss repeats */
 };
 
-static unsigned device_with_lid(const struct sv_node *node, uint16_t lid)
+static unsigned device_with_lid(struct sv_node *node, uint16_t lid)
 {
 	for (unsigned i = 0; i < node->settings.devices; i++)
 		if (node->devices[i].lid == lid)
@@ -24,15 +25,15 @@ static unsigned device_with_lid(const struct sv_node *node, uint16_t lid)
 }
 
 /* The host's addresses belong to all its devices. */
-static unsigned device_with_gid(const struct sv_node *node, const uint8_t gid[16])
+static unsigned device_with_gid(struct sv_node *node, const uint8_t gid[16])
 {
 	for (unsigned i = 0; i < node->settings.devices; i++)
 		if (!node->devices[i].ethernet && sv_gid_equal(node->devices[i].gids[0].raw, gid))
 			return i;
-	return sv_gid_index(&node->devices[0], gid) >= 0 || sv_netif_is_local(gid) ? SV_ANY_DEVICE : NO_DEVICE;
+	return sv_device_with_address(node, gid) || sv_netif_is_local(gid) ? SV_ANY_DEVICE : NO_DEVICE;
 }
 
-static unsigned device_on_infiniband(const struct sv_node *node, const struct sv_path *path)
+static unsigned device_on_infiniband(struct sv_node *node, const struct sv_path *path)
 {
 	unsigned by_lid = device_with_lid(node, path->dlid),
 		 by_gid = path->global ? device_with_gid(node, path->dgid) : by_lid;
@@ -45,7 +46,7 @@ static unsigned device_on_infiniband(const struct sv_node *node, const struct sv
 
 void sv_route_resolve(struct sv_device *device, struct sv_route *route)
 {
-	const struct sv_node *node = sv_node_of(device->adapter);
+	struct sv_node *node = sv_node_of(device->adapter);
 	const struct sv_path *path = &route->path;
 	bool wire = device->ethernet && node->settings.roce;
 	unsigned owner;
@@ -77,8 +78,9 @@ void sv_route_connect(struct sv_qp *qp)
 	if (wire || tapped || qp->ibv.qp_type == IBV_QPT_UD)
 		qp->link_caps = (struct sv_link_caps){
 			.max_payload = 1U << qp->mtu_shift,
-			.max_window = (wire ? sv_wire_window_bytes(sv_datapath_wire(datapath)) : TAPPED_WINDOW_BYTES) >>
-				      qp->mtu_shift,
+			.max_window =
+				(wire ? 2 * sv_wire_window_bytes(sv_datapath_wire(datapath)) : TAPPED_WINDOW_BYTES) >>
+				qp->mtu_shift,
 			.read_psns = WIRE_READ_BYTES >> qp->mtu_shift,
 			.lossy = true,
 		};
@@ -106,7 +108,7 @@ void sv_route_connect(struct sv_qp *qp)
 
 static sv_cold enum sv_sent nowhere(struct sv_io *io, struct sv_device *device, const struct sv_path *path)
 {
-	const struct sv_node *node = io->datapath->node;
+	struct sv_node *node = io->datapath->node;
 
 	if (device->ethernet)
 		return LOST(device, "dgid %s is not this host's; reaching another host needs --roce",
@@ -132,10 +134,6 @@ static sv_noinline enum sv_sent send_elsewhere(struct sv_io *io, struct sv_devic
 		return groups->send(groups, io, device, route, pkt);
 	if (route->kind != SV_ROUTE_WIRE || !wire)
 		return nowhere(io, device, &route->path);
-	if (pkt->length > sv_mtu_bytes(device->active_mtu) && (sv_traits[pkt->opcode] & SV_HAS_PAYLOAD))
-		return LOST(device,
-			    "its packets of %u bytes exceed the link's MTU: path_mtu is above active_mtu, %u bytes",
-			    pkt->length, sv_mtu_bytes(device->active_mtu));
 	return sv_wire_send(wire, device, route, pkt);
 }
 

@@ -11,6 +11,7 @@
 #include "datapath/thread.h"
 
 #include "datapath/progress.h"
+#include "device/gids.h"
 #include "diag/log.h"
 #include "os/system.h"
 
@@ -159,6 +160,18 @@ static bool tick(struct thread *thread, sv_time now)
 	return !thread->ticked_at;
 }
 
+/* Only --roce hears of changes, and its shards share the first one's lock. */
+static sv_noinline void follow_ports(struct sv_datapath *datapath)
+{
+	struct sv_survey survey;
+	struct sv_io *leader;
+
+	sv_ports_survey(datapath->node, &survey);
+	leader = sv_io_lock(datapath->io);
+	sv_ports_follow(datapath->node, &survey);
+	sv_unlock(&leader->lock);
+}
+
 /* One turn for each group. `running` says whether any is still the thread's. */
 static unsigned pass(struct thread *thread, sv_time now, bool *running)
 {
@@ -174,6 +187,8 @@ static unsigned pass(struct thread *thread, sv_time now, bool *running)
 		sv_unlock_fairly(&io->lock);
 		sv_let_waiters_in(&io->lock);
 	}
+	if (sv_unlikely(sv_ports_are_stale(thread->datapath->node)))
+		follow_ports(thread->datapath);
 	return work;
 }
 

@@ -31,7 +31,7 @@ static sv_always_inline bool acknowledge(struct sv_qp *qp, uint32_t psn)
 		left -= psns;
 	}
 	if (left != total)
-		sv_retry_progress(qp, total - left);
+		sv_retry_progress(qp, total - left, true);
 	if (sv_unlikely(left) && !qp->req.went_back)
 		sv_retry_after_gap(qp);
 	return !left;
@@ -112,7 +112,7 @@ static sv_noinline void take_rd_atomic_response(struct sv_qp *qp, const struct s
 	if (ends && qp->req.rd_atomic_in_flight && qp->req.psn != qp->req.unacked)
 		qp->req.rd_atomic_in_flight--;
 	advance(qp, wqe, psns);
-	sv_retry_progress(qp, psns);
+	sv_retry_progress(qp, psns, (sv_traits[pkt->opcode] & (SV_STARTS | SV_ENDS)) == (SV_STARTS | SV_ENDS));
 }
 
 void sv_completer_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits)

@@ -56,6 +56,19 @@ static sv_noinline sv_flatten bool send_requests(struct sv_qp *qp)
 	return take_turn(qp, sv_requester_step, has_request);
 }
 
+/* Stops at a QP that finds the link full, whose next turn goes on from here. */
+static sv_noinline bool give_turns_on_path(struct sv_qp *qp)
+{
+	struct sv_cc_flow *next;
+	bool sent = false;
+
+	while (qp->req.flow.path && !qp->turns && (next = sv_cc_next(qp->req.flow.path, sv_engine_now(qp)))) {
+		qp = sv_container_of(next, struct sv_qp, req.flow);
+		sent |= send_requests(qp);
+	}
+	return sent;
+}
+
 static sv_always_inline bool transmit(struct sv_qp *qp)
 {
 	bool sent;
@@ -63,6 +76,8 @@ static sv_always_inline bool transmit(struct sv_qp *qp)
 	sv_qp_leave_fastpath(qp);
 	sent = owes_response(qp) && send_responses(qp);
 	sent |= has_request(qp) && send_requests(qp);
+	if (sv_unlikely(qp->req.flow.path != NULL) && !TAILQ_EMPTY(&qp->req.flow.path->waiting))
+		sent |= give_turns_on_path(qp);
 	if (sv_unlikely(qp->req.draining))
 		check_drained(qp);
 	return sent;

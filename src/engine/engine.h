@@ -19,6 +19,9 @@ void sv_engine_input(struct sv_qp *qp, const struct sv_pkt *pkt);
  */
 bool sv_engine_delays(struct sv_qp *qp, const struct sv_pkt *pkt, bool may_wait);
 
+/* The peer sent a CNP, or a router marked one of its READ responses. */
+void sv_engine_congested(struct sv_qp *qp);
+
 /* On a lossless route: something in flight is lost, for this reason. Starts the retry timer. */
 sv_cold void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length);
 

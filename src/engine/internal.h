@@ -135,12 +135,32 @@ enum sv_turn sv_requester_step(struct sv_qp *qp);
 
 void sv_completer_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits);
 
+/*
+ * How many PSNs a READ asks for next. The parts' bounds are fixed, because a responder replays only what lies within
+ * one earlier request.
+ */
+static inline uint32_t sv_read_part(const struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t done_psns)
+{
+	uint32_t part = qp->link_caps.read_psns;
+
+	return (uint32_t)sv_min(wqe->psns - done_psns, part - (done_psns & (part - 1)));
+}
+
+/* pacing.c. Whether a reliable QP on a lossy route may send its next packet. If not, it is given a turn later. */
+sv_noinline bool sv_pacing_admits(struct sv_qp *qp, const struct sv_wqe *wqe);
+
+static inline void sv_pacing_charge(struct sv_qp *qp)
+{
+	sv_cc_charge(&qp->req.flow, sv_psn_span(qp->req.unacked, qp->req.psn) << qp->mtu_shift);
+}
+
 /* retry.c */
 sv_noinline void sv_retry_open_window(struct sv_qp *qp);
-/* On a lossy route, after each request; `psn` is its last, and `was_idle` says that nothing was in flight. */
-sv_noinline void sv_retry_sent(struct sv_qp *qp, uint32_t psn, bool first_time, bool was_idle);
-/* `psns` more are acknowledged. */
-void sv_retry_progress(struct sv_qp *qp, uint32_t psns);
+/* On a lossy route, after each packet. A `timeable` one is new and will be answered; `was_idle`: all was acknowledged.
+ */
+sv_noinline void sv_retry_sent(struct sv_qp *qp, uint32_t psns, bool timeable, bool was_idle);
+/* `psns` more are acknowledged. `whole` is false for one packet out of a longer response. */
+void sv_retry_progress(struct sv_qp *qp, uint32_t psns, bool whole);
 /* The responder, or a gap in its responses, shows that the oldest request in flight was lost. */
 sv_noinline void sv_retry_after_gap(struct sv_qp *qp);
 sv_noinline void sv_retry_after_rnr(struct sv_qp *qp, unsigned timer_code);

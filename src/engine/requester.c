@@ -113,7 +113,7 @@ static sv_always_inline int load_payload(struct sv_qp *qp, const struct sv_wqe *
 static sv_noinline int build_rd_atomic(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t done_psns,
 				       struct sv_pkt *pkt, struct sv_pieces *pieces, uint32_t *psns)
 {
-	uint32_t offset = done_psns << qp->mtu_shift, part = qp->link_caps.read_psns;
+	uint32_t offset = done_psns << qp->mtu_shift;
 
 	*psns = 1;
 	pkt->va += offset;
@@ -127,10 +127,8 @@ static sv_noinline int build_rd_atomic(struct sv_qp *qp, const struct sv_wqe *wq
 		return 0;
 	}
 	if (wqe->opcode == IBV_WR_RDMA_READ) {
-		/* The parts' bounds are fixed, because a responder replays only what lies within one earlier request.
-		 */
 		pkt->opcode |= SV_READ_REQUEST;
-		*psns = (uint32_t)sv_min(wqe->psns - done_psns, part - (done_psns & (part - 1)));
+		*psns = qp->req.probe ? 1 : sv_read_part(qp, wqe, done_psns);
 		pkt->dma_length = (uint32_t)sv_min(wqe->length - offset, (uint64_t)*psns << qp->mtu_shift);
 	} else if (wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
 		pkt->opcode |= SV_COMPARE_SWAP;
@@ -168,11 +166,19 @@ static sv_always_inline void note_sent(struct sv_qp *qp, const struct sv_pkt *pk
 		req->highest = req->psn;
 	if (pkt->flags & SV_PKT_ACK_REQUEST)
 		req->asked_at = req->psn;
-	if (qp->link_caps.lossy)
-		sv_retry_sent(qp, sv_psn_add(req->psn, SV_PSN_MASK), first_time && (pkt->flags & SV_PKT_ACK_REQUEST),
-			      was_idle);
+	if (req->flow.path)
+		sv_retry_sent(qp, psns, first_time && (pkt->flags & SV_PKT_ACK_REQUEST), was_idle);
 	if (sv_unlikely(sent == SV_SEND_LOST))
 		sv_engine_loss(qp, sv_why(qp->adapter)->text, strlen(sv_why(qp->adapter)->text));
+}
+
+/* An ACK must come before the QP's window is used up, and for the last packet of each turn on its path. */
+static bool must_ask(const struct sv_qp *qp, uint32_t psns)
+{
+	const struct sv_requester *req = &qp->req;
+
+	return sv_psn_span(req->asked_at, req->psn) + psns >= req->window / 4 ||
+	       (req->flow.path && (req->probe || sv_cc_ends_turn(&req->flow, psns << qp->mtu_shift)));
 }
 
 static enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe)
@@ -187,10 +193,12 @@ static enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe)
 	enum sv_sent sent;
 	int error;
 
+	if (rd_atomic && req->rd_atomic_in_flight >= sv_max(qp->attr.max_rd_atomic, 1))
+		return SV_TURN_WAIT;
+	if (qp->link_caps.lossy && reliable && !sv_pacing_admits(qp, wqe))
+		return SV_TURN_WAIT;
 	sv_request_begin(&pkt, qp, wqe, transport);
 	if (rd_atomic) {
-		if (req->rd_atomic_in_flight >= sv_max(qp->attr.max_rd_atomic, 1))
-			return SV_TURN_WAIT;
 		error = build_rd_atomic(qp, wqe, done_psns, &pkt, &pieces, &psns);
 		last = done_psns + psns == wqe->psns;
 		pkt.flags |= SV_PKT_ACK_REQUEST;
@@ -201,7 +209,7 @@ static enum sv_turn send_packet(struct sv_qp *qp, struct sv_wqe *wqe)
 		pkt.opcode |= sv_operation_of(wqe->opcode, !done_psns, last);
 		if (last && sv_wqe_solicits(wqe, wqe->opcode))
 			pkt.flags |= SV_PKT_SOLICITED;
-		if (reliable && (last || sv_psn_span(req->asked_at, req->psn) + psns >= req->window / 4))
+		if (reliable && (last || must_ask(qp, psns)))
 			pkt.flags |= SV_PKT_ACK_REQUEST;
 	}
 	if (sv_unlikely(error))

@@ -1,9 +1,10 @@
 /*
- * The requester's timer and window: going back after a loss, waiting after an RNR NAK, and giving up.
+ * The requester's timer: going back after a loss, waiting after an RNR NAK, and giving up.
  *
  * On a lossless route the timer runs only once a loss is known, so a peer that is merely stopped uses up no retries and
- * the data path reads no clock. On a lossy one it always runs, and probes well before the QP's `timeout`; only a whole
- * `timeout` without progress counts as a retry.
+ * the data path reads no clock. On a lossy one it always runs. Well before the QP's `timeout` it repeats one packet as
+ * a probe, whose answer tells loss from delay. Only a whole `timeout` without progress counts as a retry, and the time
+ * in which the QP waits for its turn on the path is no part of that.
  */
 #include "engine/internal.h"
 
@@ -11,15 +12,12 @@
 
 #include <inttypes.h>
 
-#define MIN_PROBE (2 * SV_MS)
 #define MIN_LOSSY_TIMEOUT (16 * SV_MS) /* the peer is a process, and may wait that long for a processor */
 #define HANG (3 * SV_SEC)
 #define MAX_RNR_PAUSE (10 * SV_MS)
 
 enum {
 	ENDLESS_RNR = 7,
-	MIN_WINDOW = 4,
-	FIRST_WINDOW_BYTES = 65536,
 	MAX_BACKOFF = 10
 };
 
@@ -28,48 +26,94 @@ static bool in_flight(const struct sv_qp *qp)
 	return qp->req.unacked != qp->req.highest;
 }
 
-static sv_time timeout_of(const struct sv_qp *qp)
+/* NULL on a lossless route. */
+static struct sv_cc_path *path_of(const struct sv_qp *qp)
 {
-	return sv_max(UINT64_C(4096) << qp->attr.timeout, qp->link_caps.lossy ? MIN_LOSSY_TIMEOUT : 0);
+	return qp->req.flow.path;
 }
 
-static sv_time probe_interval(const struct sv_requester *req)
+static sv_time retry_deadline(const struct sv_qp *qp)
 {
-	return sv_max(3 * req->round_trip, MIN_PROBE);
-}
-
-static sv_time deadline_of(const struct sv_qp *qp)
-{
-	const struct sv_requester *req = &qp->req;
-	sv_time counted = req->counted_at + timeout_of(qp);
+	sv_time timeout = UINT64_C(4096) << qp->attr.timeout;
 
 	if (!qp->attr.timeout)
-		return req->counted_at + HANG;
-	if (!qp->link_caps.lossy || !qp->attr.retry_cnt)
-		return counted;
-	return sv_min(counted, req->sent_at + (probe_interval(req) << req->backoff));
+		return qp->req.counted_at + HANG;
+	if (!path_of(qp))
+		return qp->req.counted_at + timeout;
+	/* Most of a round trip that outlasts the timeout is a queue that the window itself has built. */
+	timeout = sv_max(timeout, sv_max(MIN_LOSSY_TIMEOUT, path_of(qp)->rtt.smoothed));
+	return sv_cc_overdue_from(path_of(qp), qp->req.counted_at) + timeout;
 }
 
-static void go_back(struct sv_qp *qp)
+static sv_time probe_deadline(const struct sv_qp *qp, unsigned backoff)
+{
+	return sv_cc_overdue_from(path_of(qp), qp->req.sent_at) + (sv_rtt_probe_timeout(&path_of(qp)->rtt) << backoff);
+}
+
+static sv_time resend_deadline(const struct sv_qp *qp)
+{
+	if (!path_of(qp) || !qp->attr.timeout || !qp->attr.retry_cnt)
+		return retry_deadline(qp);
+	return sv_min(retry_deadline(qp), probe_deadline(qp, qp->req.backoff));
+}
+
+/* A QP whose peer is gone must not keep its part of the window for as long as it backs off. */
+static sv_time deadline_of(const struct sv_qp *qp)
+{
+	return qp->req.flow.charge ? sv_min(resend_deadline(qp), probe_deadline(qp, 0)) : resend_deadline(qp);
+}
+
+/* Makes `psn`, which has been sent up to, the next to send. */
+static void seek(struct sv_qp *qp, uint32_t psn)
 {
 	struct sv_requester *req = &qp->req;
 
-	req->psn = req->asked_at = req->unacked;
 	req->rd_atomic_in_flight = 0;
-	req->went_back = true;
-	req->suspect = req->timing = false;
 	qp->sq.next = qp->sq.done;
+	for (req->psn = req->unacked; req->psn != psn;) {
+		const struct sv_wqe *wqe = sv_sq_at(&qp->sq, qp->sq.next);
+		uint32_t done = sv_psn_span(wqe->first_psn, req->psn);
+		uint32_t psns = wqe->opcode == IBV_WR_RDMA_READ ? sv_read_part(qp, wqe, done) : wqe->psns - done;
+
+		psns = (uint32_t)sv_min(psns, sv_psn_span(req->psn, psn));
+		req->rd_atomic_in_flight += (wqe->flags & SV_WQE_RD_ATOMIC) != 0;
+		req->psn = sv_psn_add(req->psn, psns);
+		qp->sq.next += done + psns == wqe->psns;
+	}
+	req->asked_at = req->psn;
+	if (path_of(qp))
+		sv_pacing_charge(qp);
 }
 
-static void go_back_after_loss(struct sv_qp *qp, sv_time now)
+static void go_back(struct sv_qp *qp, sv_time now)
+{
+	struct sv_requester *req = &qp->req;
+
+	/* The last spell of waiting for a turn may not have ended in a packet. */
+	if (path_of(qp) && req->psn == req->unacked)
+		req->counted_at += now - req->sent_at;
+	seek(qp, req->unacked);
+	req->went_back = true;
+	req->suspect = req->timing = false;
+	req->probe = SV_PROBE_NONE;
+	req->sent_at = now;
+}
+
+static void go_back_after_timeout(struct sv_qp *qp, sv_time now)
 {
 	struct sv_requester *req = &qp->req;
 
 	sv_count(qp->counters, SV_COUNT_RETRIES, 1);
-	if (qp->link_caps.lossy)
-		req->window = req->window_threshold = (uint32_t)sv_max(req->window / 2, MIN_WINDOW);
-	req->sent_at = now;
-	go_back(qp);
+	if (path_of(qp))
+		sv_cc_timed_out(&req->flow, req->sent_at);
+	if (!req->probe)
+		req->resume_psn = req->psn;
+	req->backoff += req->backoff < MAX_BACKOFF;
+	go_back(qp, now);
+	if (!path_of(qp))
+		return;
+	req->probe = SV_PROBE_DUE;
+	req->overtaken = !path_of(qp)->stalled;
 }
 
 static void add_far_end(struct sv_qp *qp)
@@ -111,6 +155,36 @@ static void arm(struct sv_qp *qp, sv_time when)
 	sv_timer_arm(&qp->shard->timers, &qp->req.timer, when);
 }
 
+/* Returns whether the timer has more to wait for. */
+static bool time_out(struct sv_qp *qp, sv_time now)
+{
+	struct sv_requester *req = &qp->req;
+
+	if (req->flow.charge && now >= probe_deadline(qp, 0))
+		sv_cc_timed_out(&req->flow, req->sent_at);
+	if (now < resend_deadline(qp))
+		return true;
+	if (!qp->attr.timeout) {
+		report_hang(qp, "it was lost, and timeout 0 never sends it again");
+		return req->flow.charge && now < probe_deadline(qp, 0);
+	}
+	if (now >= retry_deadline(qp)) {
+		if (req->retries++ >= qp->attr.retry_cnt) {
+			give_up(qp);
+			return false;
+		}
+		req->counted_at = now;
+	}
+	go_back_after_timeout(qp, now);
+	return false;
+}
+
+/* After going back on a lossy route nothing is awaited until the QP has had its turn. */
+static bool awaits_answer(const struct sv_qp *qp)
+{
+	return path_of(qp) ? qp->req.psn != qp->req.unacked : in_flight(qp) && qp->req.suspect;
+}
+
 /* Progress only moves the deadline; the timer finds that out here, which keeps the heap off the data path. */
 static void expired(struct sv_timer *timer, sv_time now)
 {
@@ -120,110 +194,134 @@ static void expired(struct sv_timer *timer, sv_time now)
 	if (req->rnr_wait) {
 		req->rnr_wait = false;
 		req->sent_at = req->counted_at = now;
-	} else if (!in_flight(qp) || !(qp->link_caps.lossy || req->suspect)) {
+	} else if (!awaits_answer(qp)) {
 		return;
-	} else if (now < deadline_of(qp)) {
-		arm(qp, deadline_of(qp));
-		return;
-	} else if (!qp->attr.timeout) {
-		report_hang(qp, "it was lost, and timeout 0 never sends it again");
-		return;
-	} else {
-		if (now - req->counted_at >= timeout_of(qp)) {
-			if (req->retries++ >= qp->attr.retry_cnt) {
-				give_up(qp);
-				return;
-			}
-			req->counted_at = now;
-		}
-		req->backoff += req->backoff < MAX_BACKOFF;
-		go_back_after_loss(qp, now);
+	} else if (time_out(qp, now)) {
+		arm(qp, deadline_of(qp) > now ? deadline_of(qp) : probe_deadline(qp, 0));
 	}
 	sv_engine_transmit(qp);
 }
 
 void sv_retry_open_window(struct sv_qp *qp)
 {
-	struct sv_requester *req = &qp->req;
-
-	req->window = req->window_threshold = qp->link_caps.max_window;
-	if (qp->link_caps.lossy)
-		req->window = (uint32_t)sv_min(req->window, FIRST_WINDOW_BYTES >> qp->mtu_shift);
+	qp->req.window = qp->link_caps.max_window;
 }
 
-void sv_retry_sent(struct sv_qp *qp, uint32_t psn, bool first_time, bool was_idle)
+static void arm_in_time(struct sv_qp *qp)
+{
+	sv_time deadline = deadline_of(qp);
+
+	if (!qp->req.timer.armed || qp->req.timer.when > deadline)
+		arm(qp, deadline);
+}
+
+void sv_retry_sent(struct sv_qp *qp, uint32_t psns, bool timeable, bool was_idle)
 {
 	struct sv_requester *req = &qp->req;
+	bool alone = sv_psn_span(req->unacked, req->psn) == psns, was_charged = req->flow.charge;
 
-	if (was_idle || (first_time && !req->timing)) {
+	sv_cc_sent(&req->flow, psns << qp->mtu_shift);
+	sv_pacing_charge(qp);
+	if (sv_unlikely(req->probe))
+		req->probe = SV_PROBE_SENT;
+	if (alone || (timeable && !req->timing)) {
 		sv_time now = sv_engine_now(qp);
 
-		if (was_idle)
-			req->sent_at = req->counted_at = now;
-		req->timing = first_time;
-		req->timed_psn = psn;
+		if (alone) {
+			req->counted_at = was_idle ? now : req->counted_at + (now - req->sent_at);
+			req->sent_at = now;
+		}
+		req->timing = timeable;
+		req->timed_psn = sv_psn_add(req->psn, SV_PSN_MASK);
 		req->timed_at = now;
 	}
-	if (!req->timer.armed || (was_idle && req->timer.when > deadline_of(qp)))
-		arm(qp, deadline_of(qp));
+	if (!was_charged || !req->timer.armed)
+		arm_in_time(qp);
 }
 
-/* Doubles in each round trip up to the threshold, and then grows by one packet in each. */
-static void widen(struct sv_qp *qp, uint32_t psns)
+/*
+ * As in F-RTO (RFC 5682): an answer that the probe cannot have caused shows that the packets before it were only late,
+ * and the QP goes on where it was. One that answers the probe and no more shows that the rest were lost.
+ */
+static void judge_probe(struct sv_qp *qp, bool may_be_for_probe, sv_time now)
 {
 	struct sv_requester *req = &qp->req;
+	struct sv_cc_path *path = path_of(qp);
+	uint32_t rest = sv_psn_span(req->unacked, req->resume_psn);
+	bool more = rest && rest <= sv_psn_span(req->unacked, req->highest);
+	bool lost = may_be_for_probe && req->probe == SV_PROBE_SENT && now - req->sent_at >= path->rtt.least / 2;
 
-	if (req->window < req->window_threshold) {
-		req->window = (uint32_t)sv_min(req->window + psns, req->window_threshold);
-	} else if ((req->window_credit += psns) >= req->window) {
-		req->window_credit = 0;
-		req->window += req->window < qp->link_caps.max_window;
-	}
+	req->probe = SV_PROBE_NONE;
+	req->went_back = more && lost;
+	seek(qp, more && !lost ? req->resume_psn : req->unacked);
+	if (lost && (more || req->overtaken))
+		sv_cc_congested(path, now);
 }
 
-static sv_noinline void note_timed_progress(struct sv_qp *qp, uint32_t psns)
+static void note_progress_on_path(struct sv_qp *qp, uint32_t psns, bool may_be_for_probe, sv_time now)
+{
+	struct sv_requester *req = &qp->req;
+	struct sv_cc_path *path = path_of(qp);
+
+	/* A prompt answer to a repeat shows loss, not delay. Under heavy loss a timed packet seldom survives to say so.
+	 */
+	if (req->went_back && (!req->probe || may_be_for_probe) &&
+	    now - req->sent_at < sv_rtt_probe_timeout(&path->rtt))
+		req->backoff = 0;
+	req->went_back = false;
+	if (sv_unlikely(req->probe))
+		judge_probe(qp, may_be_for_probe, now);
+	if (req->timing && sv_psn_diff(req->unacked, req->timed_psn) > 0) {
+		sv_cc_sample(path, req->timed_at, now);
+		req->timing = false;
+		req->backoff = 0;
+	}
+	sv_pacing_charge(qp);
+	sv_cc_acknowledged(path, psns << qp->mtu_shift, now);
+}
+
+static sv_noinline void note_timed_progress(struct sv_qp *qp, uint32_t psns, bool may_be_for_probe)
 {
 	struct sv_requester *req = &qp->req;
 	sv_time now = sv_engine_now(qp);
 
-	/* A prompt answer to a repeat shows loss, not delay. Under heavy loss a timed packet seldom survives to say so.
-	 */
-	if (req->went_back && now - req->sent_at < probe_interval(req))
-		req->backoff = 0;
+	if (path_of(qp))
+		note_progress_on_path(qp, psns, may_be_for_probe, now);
+	else
+		req->went_back = false;
 	req->sent_at = req->counted_at = now;
 	req->rnr_since = 0;
 	req->retries = req->rnr_retries = 0;
-	req->went_back = req->hang_reported = false;
+	req->hang_reported = false;
 	req->suspect &= in_flight(qp);
 	if (qp->peer_says && !req->suspect)
 		sv_qp_keep_text(&qp->peer_says, NULL, 0);
-	if (!qp->link_caps.lossy)
-		return;
-	widen(qp, psns);
-	if (req->timing && sv_psn_diff(req->unacked, req->timed_psn) > 0) {
-		req->round_trip =
-			req->round_trip ? (7 * req->round_trip + now - req->timed_at) / 8 : now - req->timed_at;
-		req->timing = false;
-		req->backoff = 0;
-	}
-	if (req->timer.armed && !req->rnr_wait && in_flight(qp) && req->timer.when > deadline_of(qp))
-		arm(qp, deadline_of(qp));
+	if (req->flow.charge && !req->rnr_wait)
+		arm_in_time(qp);
 }
 
-void sv_retry_progress(struct sv_qp *qp, uint32_t psns)
+void sv_retry_progress(struct sv_qp *qp, uint32_t psns, bool whole)
 {
-	if (qp->link_caps.lossy || sv_unlikely(qp->req.went_back || qp->req.suspect))
-		note_timed_progress(qp, psns);
+	if (path_of(qp) || sv_unlikely(qp->req.went_back || qp->req.suspect))
+		note_timed_progress(qp, psns, whole && psns == 1);
 }
 
 void sv_retry_after_gap(struct sv_qp *qp)
 {
 	if (qp->req.rnr_wait)
 		return;
-	if (qp->link_caps.lossy && !qp->attr.retry_cnt)
+	if (path_of(qp) && !qp->attr.retry_cnt) {
 		give_up(qp);
-	else
-		go_back_after_loss(qp, sv_engine_now(qp));
+		return;
+	}
+	sv_time now = sv_engine_now(qp);
+
+	sv_count(qp->counters, SV_COUNT_RETRIES, 1);
+	if (path_of(qp)) {
+		sv_cc_acknowledged(path_of(qp), 0, now);
+		sv_cc_congested(path_of(qp), now);
+	}
+	go_back(qp, now);
 }
 
 /* Codes 1 to 31 run 0.01, 0.02, 0.03, 0.04, 0.06 ms and so on; 0 is the longest. */
@@ -257,7 +355,9 @@ void sv_retry_after_rnr(struct sv_qp *qp, unsigned timer_code)
 		sv_qp_fail_send(qp, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
-	go_back(qp);
+	if (path_of(qp))
+		sv_cc_acknowledged(path_of(qp), 0, now);
+	go_back(qp, now);
 	req->retries = 0;
 	req->rnr_wait = true;
 	arm(qp, now + pause);

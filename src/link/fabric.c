@@ -134,15 +134,20 @@ int sv_fabric_open(struct sv_fabric *fabric, const char *path, char *error, size
 	return 0;
 }
 
-/* In turn, so that a dead process's QP numbers stay unused for as long as can be. */
+/*
+ * In turn, so that a dead process's QP numbers stay unused for as long as can be. The first round passes over the slots
+ * whose UDP socket has a reader, since two readers put each other's packets out of order.
+ */
 static int take_slot(struct sv_fabric *fabric)
 {
 	uint32_t last = atomic_load(&fabric->page->last_slot);
 
-	for (unsigned i = 0; i < SV_SLOTS - 1; i++) {
+	for (unsigned i = 0; i < 2 * (SV_SLOTS - 1); i++) {
 		unsigned slot = (last + i) % (SV_SLOTS - 1) + 1;
 		uint64_t byte = CLAIMS + sv_name(SV_NAME_SLOT, slot);
-		int error = set_lock(fabric, F_WRLCK, byte);
+		bool shared =
+			i < SV_SLOTS - 1 && sv_name_holder(fabric, sv_name(SV_NAME_WIRE, sv_udp_socket_of(slot)), 1);
+		int error = shared ? EADDRINUSE : set_lock(fabric, F_WRLCK, byte);
 
 		if (error == EADDRINUSE)
 			continue;

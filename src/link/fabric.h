@@ -29,6 +29,15 @@ static inline uint64_t sv_name(enum sv_name_space space, uint64_t key)
 	return (uint64_t)space << 48 | (key & ((UINT64_C(1) << 48) - 1));
 }
 
+/* The sockets of the UDP link's port. Whoever reads one holds the name of its number in SV_NAME_WIRE. */
+#define SV_UDP_SOCKETS 64
+
+/* Slot 0, where QP 1 lies, has a socket to itself. */
+static inline unsigned sv_udp_socket_of(unsigned slot)
+{
+	return slot ? 1 + (slot - 1) % (SV_UDP_SOCKETS - 1) : 0;
+}
+
 struct sv_slot_set {
 	uint64_t bits[SV_SLOTS / 64];
 };

@@ -10,10 +10,43 @@
 #define SV_ROCE_MAX_SIZE (SV_ROCE_OVERHEAD + SV_ROCE_MAX_PAYLOAD)
 #define SV_ROCE_MAX_FRAME (SV_ENVELOPE_MAX + SV_ROCE_MAX_SIZE)
 
+/* The ECN field, in the traffic class. */
+#define SV_ECN_MASK 3
+#define SV_ECN_CAPABLE 2
+#define SV_ECN_CONGESTED 3
+
+/* Notices belong to the wire, and have no traits. Each is a BTH and 16 reserved bytes, for the QP that sent the data.
+ */
+enum sv_roce_notice {
+	SV_CNP = 0x81,     /* a router marked a packet */
+	SV_RECEIPT = 0xc0, /* a manufacturer's own opcode: the UC or UD packet `psn` has left the socket's buffer */
+};
+
+static inline bool sv_roce_is_notice(unsigned opcode)
+{
+	return opcode == SV_CNP || opcode == SV_RECEIPT;
+}
+
+static inline bool sv_roce_is_reliable(unsigned opcode)
+{
+	return (opcode & SV_TRANSPORT_MASK) == SV_RC || (opcode & SV_TRANSPORT_MASK) == SV_XRC;
+}
+
+/* For a packet from the wire. */
+static inline bool sv_roce_is_marked(const struct sv_pkt *pkt)
+{
+	return (pkt->path->traffic_class & SV_ECN_MASK) == SV_ECN_CONGESTED;
+}
+
+static inline bool sv_roce_wants_receipt(const struct sv_pkt *pkt)
+{
+	return (pkt->flags & SV_PKT_ACK_REQUEST) && !sv_roce_is_reliable(pkt->opcode);
+}
+
 enum sv_roce_verdict {
 	SV_ROCE_GOOD,
 	SV_ROCE_MALFORMED,  /* its size or transport version is wrong */
-	SV_ROCE_BAD_OPCODE, /* one that we do not know, such as a congestion notice */
+	SV_ROCE_BAD_OPCODE, /* one that we do not know */
 	SV_ROCE_BAD_PKEY,   /* it belongs to another partition */
 };
 

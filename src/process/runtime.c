@@ -50,6 +50,7 @@ static void disable_qps(void)
 
 			qp->state = IBV_QPS_RESET;
 			qp->target = NULL;
+			sv_cc_leave(&qp->req.flow);
 			qp->counters = qp->device->counters;
 			qp->sq.next = qp->sq.posted;
 			qp->resp.ack_due = qp->req.draining = false;
@@ -267,6 +268,9 @@ int sv_runtime_hold(void)
 	int error = sv_rt.node.joined ? 0 : start();
 
 	sv_rt.users += !error;
+	/* A failure is found again by the first QP. */
+	if (!error && sv_rt.node.settings.roce)
+		sv_datapath_watch_ports(&sv_rt.datapath);
 	return error;
 }
 

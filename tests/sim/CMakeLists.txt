@@ -12,3 +12,4 @@ endif()
 sv_test(sim_engine COMMAND $<TARGET_FILE:sim_engine> --seeds ${seeds})
 
 sv_unit_test(sim_cases SOURCES cases_test.c LIBRARIES sim_world)
+sv_unit_test(sim_congestion SOURCES congestion_test.c LIBRARIES sim_world)

@@ -173,20 +173,6 @@ static void a_local_peer_that_is_not_ready_gives_retry_exceeded(void **state)
 	assert_true(sim_buffer_clean_after(remote, 0));
 }
 
-static void the_window_shrinks_after_a_loss_and_grows_again(void **state)
-{
-	(void)state;
-	start(true, sim_attr(IBV_MTU_1024));
-	post(IBV_WR_RDMA_WRITE, 1 << 20);
-	assert_int_equal(sim->nodes[1].arriving_count, sim->link.max_window);
-	sim->link.drop_next = SV_WRITE_MIDDLE;
-	while (!counted(0, SV_COUNT_RETRIES))
-		assert_true(sim_step(sim));
-	assert_int_equal(sender->req.window, sim->link.max_window / 2);
-	assert_int_equal(next_status(sender->send_cq), IBV_WC_SUCCESS);
-	assert_true(sender->req.window > sim->link.max_window / 2);
-}
-
 static void a_region_deregistered_during_a_write_is_not_stored_to_again(void **state)
 {
 	(void)state;
@@ -233,7 +219,6 @@ int main(void)
 		TEST(endless_rnr_is_explained_once_and_ends_when_a_receive_comes),
 		TEST(a_stopped_local_peer_uses_up_no_retries),
 		TEST(a_local_peer_that_is_not_ready_gives_retry_exceeded),
-		TEST(the_window_shrinks_after_a_loss_and_grows_again),
 		TEST(a_region_deregistered_during_a_write_is_not_stored_to_again),
 		TEST(draining_finishes_what_was_started_and_holds_the_rest),
 	};

@@ -48,7 +48,8 @@ static void enqueue(struct sim_node *to, struct sim_packet *packet)
 	struct sim *sim = to->sim;
 	struct sim_packet **place = &to->arriving;
 
-	packet->due = sim->now + FLIGHT_TIME;
+	to->link_free_at = sv_max(to->link_free_at, sim->now) + packet->size * sim->link.ns_per_byte;
+	packet->due = to->link_free_at + FLIGHT_TIME + sim->link.delay;
 	if (sim_chance(sim, sim->link.reorder))
 		packet->due += sim_below(sim, sim_chance(sim, 20) ? 10 * SV_MS : 30 * SV_US);
 	while (*place && (*place)->due <= packet->due)
@@ -82,6 +83,13 @@ static void trace(const struct sim *sim, const char *what, const struct sv_pkt *
 			pkt->length);
 }
 
+static bool overflows(const struct sim_node *to)
+{
+	const struct sim_link *link = &to->sim->link;
+
+	return link->ns_per_byte && to->link_free_at > to->sim->now + (sv_time)link->queue_bytes * link->ns_per_byte;
+}
+
 int sim_link_send(struct sv_qp *qp, sv_unused const struct sv_route *route, const struct sv_pkt *pkt)
 {
 	struct sim_node *to = sim_peer_of(sim_node_of(qp->adapter));
@@ -92,7 +100,7 @@ int sim_link_send(struct sv_qp *qp, sv_unused const struct sv_route *route, cons
 	sim_check(!link->wire || pkt->length <= 1U << qp->mtu_shift);
 	if (to->arriving_count >= link->capacity || sim_chance(sim, link->full))
 		return SV_SEND_FULL;
-	if (link->drop_next == pkt->opcode || sim_chance(sim, link->drop)) {
+	if (link->drop_next == pkt->opcode || sim_chance(sim, link->drop) || overflows(to)) {
 		link->drop_next = link->drop_next == pkt->opcode ? -1 : link->drop_next;
 		trace(sim, "lost", pkt);
 		return SV_SENT;

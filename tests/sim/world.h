@@ -17,7 +17,9 @@ struct sim_link {
 	uint8_t drop, repeat, reorder, full, unfetched, direct; /* how often, in percent */
 	uint32_t capacity;                                      /* packets on their way in one direction */
 	uint32_t max_window, read_psns;
-	int drop_next; /* an opcode whose next packet is lost, or -1 */
+	sv_time delay;                     /* each way */
+	uint32_t ns_per_byte, queue_bytes; /* of a bottleneck that drops what its queue cannot hold; 0 for none */
+	int drop_next;                     /* an opcode whose next packet is lost, or -1 */
 };
 
 struct sim_packet;
@@ -36,6 +38,7 @@ struct sim_node {
 	struct sv_path from_peer;
 	struct sim_packet *arriving; /* in order of arrival */
 	uint32_t arriving_count;
+	sv_time link_free_at;                      /* when the bottleneck before this node has sent all that it holds */
 	struct sv_copied copied[SV_QPS_PER_SHARD]; /* the other node's counts for this one's QPs */
 	uint32_t explanations, completion_events, async_events[32];
 };

@@ -49,7 +49,7 @@ static size_t read_envelope(const uint8_t *ip, struct sv_path *path, struct sv_e
 /* The identification is not read from the header: the ICRC check must find it. */
 static void round_trip(const uint8_t *ip, size_t length)
 {
-	uint8_t again[SV_ROCE_MAX_FRAME];
+	uint8_t again[SV_ROCE_MAX_FRAME], expected[SV_ROCE_MAX_FRAME];
 	struct sv_envelope envelope;
 	struct sv_path path;
 	struct sv_pkt pkt;
@@ -58,7 +58,14 @@ static void round_trip(const uint8_t *ip, size_t length)
 	assert_int_equal(sv_roce_decode(ip + outer, length - outer, &pkt), SV_ROCE_GOOD);
 	assert_true(sv_icrc_check(&envelope, ip + outer, length - outer, &memo));
 	assert_int_equal(sv_roce_encode_frame(&pkt, &envelope, again), length);
-	assert_memory_equal(again, ip, length);
+	/* Adapters set MigReq, and rxe does not. Nor is its AckReq on UC and UD a request for a receipt. */
+	memcpy(expected, ip, length);
+	sv_icrc_seal(&envelope, expected + outer, length - outer);
+	assert_memory_equal(expected, ip, length);
+	expected[outer + 1] |= 0x40;
+	expected[outer + 8] &= sv_roce_is_reliable(pkt.opcode) ? 0xff : 0x7f;
+	sv_icrc_seal(&envelope, expected + outer, length - outer);
+	assert_memory_equal(again, expected, length);
 }
 
 static void captured_packets_encode_back_to_the_same_bytes(void **state sv_unused)
@@ -120,18 +127,18 @@ static void headers_that_no_capture_has_follow_the_specification(void **state sv
 	struct sv_pkt pkt = sample(SV_XRC | SV_WRITE_ONLY_IMM, "abcde", 5);
 
 	memcpy(&pkt.imm, "\x31\x32\x33\x34", 4);
-	expect_bytes(&pkt, "ab30" BTH_REST XRCETH RETH "313233346162636465000000");
+	expect_bytes(&pkt, "ab70" BTH_REST XRCETH RETH "313233346162636465000000");
 	pkt = sample(SV_XRC | SV_SEND_MIDDLE, "abcd", 4);
-	expect_bytes(&pkt, "a100" BTH_REST XRCETH "61626364");
+	expect_bytes(&pkt, "a140" BTH_REST XRCETH "61626364");
 	pkt = sample(SV_RC | SV_SEND_ONLY_INV, NULL, 0);
 	pkt.invalidate = 0x41424344;
 	pkt.flags = SV_PKT_SOLICITED;
-	expect_bytes(&pkt, "1780" BTH_REST "41424344");
+	expect_bytes(&pkt, "17c0" BTH_REST "41424344");
 	pkt = sample(SV_RC | SV_FLUSH, NULL, 0);
 	pkt.flush = 0x12;
-	expect_bytes(&pkt, "1c00" BTH_REST "00000012" RETH);
+	expect_bytes(&pkt, "1c40" BTH_REST "00000012" RETH);
 	pkt = sample(SV_RC | SV_ATOMIC_WRITE, "abcdefgh", 8);
-	expect_bytes(&pkt, "1d00" BTH_REST RETH "6162636465666768");
+	expect_bytes(&pkt, "1d40" BTH_REST RETH "6162636465666768");
 }
 
 static void a_nak_leaves_its_explanation_at_home(void **state sv_unused)
@@ -140,7 +147,7 @@ static void a_nak_leaves_its_explanation_at_home(void **state sv_unused)
 
 	pkt.syndrome = SV_NAK_ACCESS;
 	pkt.msn = 7;
-	expect_bytes(&pkt, "b100" BTH_REST "62000007");
+	expect_bytes(&pkt, "b140" BTH_REST "62000007");
 }
 
 static void every_opcode_survives_the_wire_and_no_truncated_header_does(void **state sv_unused)
@@ -155,7 +162,7 @@ static void every_opcode_survives_the_wire_and_no_truncated_header_does(void **s
 
 		assert_true(size <= sizeof(packet));
 		assert_true(sv_roce_encode(&pkt, &envelope, packet));
-		if (!sv_traits[opcode] || sv_traits[opcode] & SV_IS_NOTE) {
+		if ((!sv_traits[opcode] && !sv_roce_is_notice(opcode)) || sv_traits[opcode] & SV_IS_NOTE) {
 			assert_int_equal(sv_roce_decode(packet, size, &decoded), SV_ROCE_BAD_OPCODE);
 			continue;
 		}

@@ -88,7 +88,8 @@ static unsigned receive(unsigned slot, unsigned packets)
 static void the_kernel_steers_every_opcode_and_slot_as_we_compute(void **state sv_unused)
 {
 	for (unsigned opcode = 0; opcode < SV_NOTE; opcode++) {
-		for (unsigned slot = 0; slot < SV_SLOTS && sv_traits[opcode]; slot += opcode ? 37 : 1) {
+		for (unsigned slot = 0; slot < SV_SLOTS && (sv_traits[opcode] || sv_roce_is_notice(opcode));
+		     slot += opcode ? 37 : 1) {
 			struct sv_pkt pkt = { .opcode = (uint8_t)opcode,
 					      .dest_qp = slot << 16,
 					      .srq = (slot ^ 3) << 16 };
@@ -136,6 +137,45 @@ static unsigned send_a_write(const struct sv_path *path)
 	return reads;
 }
 
+static void only_reliable_packets_let_routers_mark_them(void **state sv_unused)
+{
+	queue(&ipv4, SV_RC | SV_SEND_ONLY, 0, 8);
+	sv_udp_flush(&tx);
+	receive(SLOT, 1);
+	assert_int_equal(seen_path.traffic_class, ipv4.traffic_class | SV_ECN_CAPABLE);
+	queue(&ipv6, SV_UC | SV_SEND_ONLY, 0, 8);
+	sv_udp_flush(&tx);
+	receive(SLOT, 1);
+	assert_int_equal(seen_path.traffic_class, ipv6.traffic_class);
+}
+
+static uint16_t source_port_of(uint32_t qp, uint32_t flow_label)
+{
+	struct sv_path path = ipv4;
+	union sv_sockaddr from = { 0 };
+	int fd = port.set.sockets[sv_udp_socket_of(SLOT)];
+
+	path.flow_label = flow_label;
+	sv_udp_send(&tx, &(struct sv_pkt){ .opcode = SV_SEND_ONLY, .dest_qp = qp }, &path, &counters);
+	sv_udp_flush(&tx);
+	assert_int_equal(poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, 10000), 1);
+	assert_int_equal(recvfrom(fd, (char[1]){ 0 }, 1, 0, &from.any, &(socklen_t){ sizeof(from) }), 1);
+	return ntohs(from.v4.sin_port);
+}
+
+static void each_qp_or_flow_label_keeps_a_source_port_of_its_own(void **state sv_unused)
+{
+	for (uint32_t i = 0; i < 8; i++) {
+		assert_true(source_port_of(QP + i, 0) >= 0xc000);
+		assert_int_equal(source_port_of(QP + i, 0), source_port_of(QP + i, 0));
+		assert_int_equal(source_port_of(QP + i, 77), source_port_of(QP, 77));
+		for (uint32_t other = 0; other < i; other++) {
+			assert_int_not_equal(source_port_of(QP + i, 0), source_port_of(QP + other, 0));
+			assert_int_not_equal(source_port_of(QP, 8 + i), source_port_of(QP, 8 + other));
+		}
+	}
+}
+
 static void a_message_travels_as_two_datagrams_with_offloads(void **state sv_unused)
 {
 	assert_int_equal(send_a_write(&ipv4), 2);
@@ -146,7 +186,7 @@ static void a_message_travels_as_two_datagrams_with_offloads(void **state sv_unu
 static void a_refused_run_is_sent_packet_by_packet(void **state sv_unused)
 {
 	send_a_write(&ipv4);
-	assert_int_equal(setsockopt(tx.sources[1][SLOT].fd, SOL_SOCKET, SO_NO_CHECK, &(int){ 1 }, sizeof(int)), 0);
+	assert_int_equal(setsockopt(tx.runs[0].source->fd, SOL_SOCKET, SO_NO_CHECK, &(int){ 1 }, sizeof(int)), 0);
 	assert_true(send_a_write(&ipv4) > 2);
 }
 
@@ -160,7 +200,7 @@ static void drops_are_counted_by_reason(void **state sv_unused)
 		{ { SV_SEND_ONLY, 0, 0xff, 0xff, 0, SLOT }, 16, SV_COUNT_DROP_ICRC },
 		{ { SV_SEND_ONLY, 0, 0xff, 0xff, 0, SLOT }, 15, SV_COUNT_DROP_MALFORMED },
 		{ { SV_SEND_ONLY, 0, 0x80, 0x01, 0, SLOT }, 16, SV_COUNT_DROP_PKEY },
-		{ { 0x81, 0, 0xff, 0xff, 0, SLOT }, 16, SV_COUNT_DROP_OPCODE },
+		{ { 0x82, 0, 0xff, 0xff, 0, SLOT }, 16, SV_COUNT_DROP_OPCODE },
 	};
 	union sv_sockaddr to;
 	socklen_t length = sv_sockaddr_from_gid(&to, ipv6.dgid, SV_ROCE_PORT, 0);
@@ -291,6 +331,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(the_kernel_steers_every_opcode_and_slot_as_we_compute),
 		TEST(the_ip_header_arrives_as_the_path_said),
+		TEST(only_reliable_packets_let_routers_mark_them),
+		TEST(each_qp_or_flow_label_keeps_a_source_port_of_its_own),
 		TEST(a_message_travels_as_two_datagrams_with_offloads),
 		TEST(a_refused_run_is_sent_packet_by_packet),
 		TEST(drops_are_counted_by_reason),

@@ -4,6 +4,7 @@
 
 #include "link/roce/udp_socket.h"
 #include "os/descriptor.h"
+#include "packet/roce.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -85,6 +86,7 @@ static int steer(int fd)
 {
 	struct sock_filter code[] = {
 		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
+		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, SV_RECEIPT, 5, 0),
 		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, SV_XRC, 0, 4),
 		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, SV_XRC | SV_READ_RESPONSE_FIRST, 0, 1),
 		BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, SV_XRC | SV_ATOMIC_ACK, 0, 2),
@@ -113,9 +115,10 @@ static int create(struct sv_udp_port *port, int fabric_dir, bool offload)
 			return -port->set.sockets[i];
 		}
 	}
-	error = steer(port->set.sockets[0]);
-	if (!error)
-		error = open_fd_server(port, fabric_dir);
+	/* Without it the kernel picks a socket for each source port, and whoever reads that one passes the packet on.
+	 */
+	port->steering_error = steer(port->set.sockets[0]);
+	error = open_fd_server(port, fabric_dir);
 	if (error)
 		close_all(port->set.sockets, SV_UDP_SOCKETS);
 	port->held = !error;

@@ -8,17 +8,10 @@
  */
 #pragma once
 
+#include "link/fabric.h"
 #include "packet/pkt.h"
 
 #include <sys/types.h>
-
-#define SV_UDP_SOCKETS 64
-
-/* Slot 0, where QP 1 lies, has a socket to itself. */
-static inline unsigned sv_udp_socket_of(unsigned slot)
-{
-	return slot ? 1 + (slot - 1) % (SV_UDP_SOCKETS - 1) : 0;
-}
 
 struct sv_udp_set {
 	int sockets[SV_UDP_SOCKETS];
@@ -27,9 +20,10 @@ struct sv_udp_set {
 
 struct sv_udp_port {
 	struct sv_udp_set set;
-	int fd_request; /* our connection to the descriptor server, while we wait for the set */
-	bool held;      /* `set` is open */
-	bool requested; /* `fd_request` is open */
+	int fd_request;     /* our connection to the descriptor server, while we wait for the set */
+	int steering_error; /* of the process that made the set */
+	bool held;          /* `set` is open */
+	bool requested;     /* `fd_request` is open */
 };
 
 /* Names the caller's network namespace. A fabric may span several, and each has a port of its own. */

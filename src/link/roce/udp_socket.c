@@ -8,13 +8,11 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <netinet/udp.h>
-#include <sys/time.h>
 #include <unistd.h>
 
 /* The kernel lowers both to its own limits. */
 #define RECEIVE_BUFFER (16 << 20)
 #define SEND_BUFFER (512 << 10)
-#define SEND_TIMEOUT_US 50000
 
 #define FIRST_SOURCE_PORT 0xc000
 #define SOURCE_PORTS 0x4000
@@ -104,10 +102,8 @@ static bool prepare_to_send(int fd, bool ipv4)
 {
 	struct sock_filter nothing = BPF_STMT(BPF_RET | BPF_K, 0);
 	struct sock_fprog filter = { .len = 1, .filter = &nothing };
-	struct timeval timeout = { .tv_usec = SEND_TIMEOUT_US };
 
 	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 	set(fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER);
 	/* Members of a group on this host get their copies through shared memory. */
 	if (ipv4)
@@ -118,8 +114,8 @@ static bool prepare_to_send(int fd, bool ipv4)
 
 int sv_udp_open_sender(bool ipv4, uint16_t *port)
 {
-	int fd = sv_socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM, 0);
-	unsigned start = (unsigned)getpid() * 61;
+	int fd = sv_socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_NONBLOCK, 0);
+	unsigned start = (unsigned)getpid() * 131 + *port;
 
 	if (fd < 0)
 		return -errno;

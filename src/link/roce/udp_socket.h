@@ -16,7 +16,7 @@ int sv_udp_open_receiver(bool first, bool offload);
 /* Receives what is sent to one multicast group on one interface, for as long as it is open. */
 int sv_udp_open_group(const uint8_t mgid[16], unsigned ifindex);
 
-/* Sends, from a port in RoCEv2's range that it reports, and receives nothing. */
+/* Sends, and receives nothing. `port` says which of this process's senders it is, and returns one in RoCEv2's range. */
 int sv_udp_open_sender(bool ipv4, uint16_t *port);
 
 /* Whether the kernel can cut one send into many datagrams. */

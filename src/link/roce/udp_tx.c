@@ -43,10 +43,12 @@ static void add_unless_zero(struct msghdr *header, int level, int type, int valu
 static void wrap(struct sv_udp_tx *tx, const struct sv_udp_run *run, struct parcel *parcel, struct msghdr *header)
 {
 	const struct sv_path *path = &run->path;
-	unsigned scope =
-		sv_gid_is_group(path->dgid) || sv_gid_is_link_local(path->dgid) || sv_gid_is_link_local(path->sgid)
-			? path->ifindex
-			: 0;
+	uint8_t traffic_class =
+		path->traffic_class | (run->ecn && !(path->traffic_class & SV_ECN_MASK) ? SV_ECN_CAPABLE : 0);
+	unsigned scope = tx->own_interface || sv_gid_is_group(path->dgid) || sv_gid_is_link_local(path->dgid) ||
+					 sv_gid_is_link_local(path->sgid)
+				 ? path->ifindex
+				 : 0;
 
 	parcel->data = (struct iovec){ tx->buffer + run->offset, run->size };
 	*header = (struct msghdr){ .msg_name = &parcel->to,
@@ -60,14 +62,14 @@ static void wrap(struct sv_udp_tx *tx, const struct sv_udp_run *run, struct parc
 		memcpy(&from.ipi_spec_dst, path->sgid + 12, sizeof(from.ipi_spec_dst));
 		add_control(header, SOL_IP, IP_PKTINFO, &from, sizeof(from));
 		add_unless_zero(header, SOL_IP, IP_TTL, path->hop_limit);
-		add_unless_zero(header, SOL_IP, IP_TOS, path->traffic_class);
+		add_unless_zero(header, SOL_IP, IP_TOS, traffic_class);
 	} else {
 		struct in6_pktinfo from = { .ipi6_ifindex = scope };
 
 		memcpy(&from.ipi6_addr, path->sgid, sizeof(from.ipi6_addr));
 		add_control(header, SOL_IPV6, IPV6_PKTINFO, &from, sizeof(from));
 		add_unless_zero(header, SOL_IPV6, IPV6_HOPLIMIT, path->hop_limit);
-		add_unless_zero(header, SOL_IPV6, IPV6_TCLASS, path->traffic_class);
+		add_unless_zero(header, SOL_IPV6, IPV6_TCLASS, traffic_class);
 		add_unless_zero(header, SOL_IPV6, IPV6_FLOWINFO, (int)htonl(path->flow_label & SV_FLOW_LABEL_MASK));
 	}
 	if (run->count > 1)
@@ -75,23 +77,23 @@ static void wrap(struct sv_udp_tx *tx, const struct sv_udp_run *run, struct parc
 }
 
 /* Returns how many went, or a negative errno for the first. glibc's wrappers are cancellation points; these are not. */
-static int transmit(const struct sv_udp_tx *tx, struct sv_udp_source *source, struct mmsghdr *messages, unsigned count)
+static int transmit(const struct sv_udp_tx *tx, const struct sv_udp_source *source, struct mmsghdr *messages,
+		    unsigned count)
 {
-	int flags = source->congested ? MSG_DONTWAIT : 0;
 	long sent;
 
 	do {
 		if (count > 1 && !tx->lacks_sendmmsg)
-			sent = syscall(SYS_sendmmsg, source->fd, messages, count, flags);
+			sent = syscall(SYS_sendmmsg, source->fd, messages, count, 0);
 		else
-			sent = syscall(SYS_sendmsg, source->fd, &messages->msg_hdr, flags) < 0 ? -1 : 1;
+			sent = syscall(SYS_sendmsg, source->fd, &messages->msg_hdr, 0) < 0 ? -1 : 1;
 	} while (sent < 0 && errno == EINTR);
-	source->congested = sent < 0 && errno == EAGAIN;
 	return sent < 0 ? -errno : (int)sent;
 }
 
 static void count_sent(const struct sv_udp_run *run)
 {
+	sv_udp_source_charge(run->source, run->size);
 	sv_count(run->counters, SV_COUNT_WIRE_TX_PACKETS, run->count);
 	sv_count(run->counters, SV_COUNT_WIRE_TX_BYTES, run->size);
 }
@@ -176,19 +178,6 @@ void sv_udp_flush(struct sv_udp_tx *tx)
 	errno = saved;
 }
 
-static sv_cold int open_source(struct sv_udp_tx *tx, struct sv_udp_source *source, bool ipv4)
-{
-	uint16_t port;
-	int fd = sv_udp_open_sender(ipv4, &port);
-
-	if (fd < 0)
-		return -fd;
-	*source = (struct sv_udp_source){ .fd = fd, .port = port };
-	tx->offload = tx->offload && sv_udp_can_segment(fd);
-	tx->lacks_sendmmsg = syscall(SYS_sendmmsg, fd, NULL, 0, 0) < 0;
-	return 0;
-}
-
 static bool has_room(const struct sv_udp_run *run)
 {
 	return run->count < MAX_SEGMENTS && run->size + run->segment <= MAX_RUN_SIZE;
@@ -202,21 +191,39 @@ static struct sv_udp_run *run_to_extend(struct sv_udp_tx *tx, const struct sv_ud
 	struct sv_udp_run *run = &tx->runs[tx->run_count - 1];
 
 	if (next->segment > run->segment || run->size != (uint32_t)run->segment * run->count ||
-	    next->slot != run->slot || next->counters != run->counters ||
-	    memcmp(&next->path, &run->path, sizeof(run->path)) != 0)
+	    next->source != run->source || next->slot != run->slot || next->ecn != run->ecn ||
+	    next->counters != run->counters || memcmp(&next->path, &run->path, sizeof(run->path)) != 0)
 		return NULL;
 	return run;
 }
 
-/* A receiver merges neighbours from one source port, and steers them as one. So each slot gets its own, if it can. */
-static int choose_source(struct sv_udp_tx *tx, struct sv_udp_run *run)
+static int choose_source(struct sv_udp_tx *tx, const struct sv_pkt *pkt, struct sv_udp_run *run)
 {
-	bool ipv4 = sv_path_is_ipv4(&run->path);
+	bool opened = false;
 
-	if (ipv4 != sv_gid_is_ipv4(run->path.sgid))
+	if (sv_path_is_ipv4(&run->path) != sv_gid_is_ipv4(run->path.sgid))
 		return EAFNOSUPPORT;
-	run->source = &tx->sources[ipv4][run->slot % SV_UDP_SOURCES];
-	return run->source->port ? 0 : open_source(tx, run->source, ipv4);
+	run->source = sv_udp_source_for(&tx->sources, pkt, &run->path, &opened);
+	if (sv_unlikely(opened)) {
+		tx->offload = tx->offload && sv_udp_can_segment(run->source->fd);
+		tx->lacks_sendmmsg = syscall(SYS_sendmmsg, run->source->fd, NULL, 0, 0) < 0;
+	}
+	return run->source ? 0 : errno;
+}
+
+/* Returns an errno: EAGAIN if the packet must wait. ACKs, notices and MADs are small, and never do. */
+static sv_noinline int make_room(struct sv_udp_tx *tx, const struct sv_pkt *pkt, struct sv_udp_run *run)
+{
+	enum sv_udp_room room;
+
+	if (!(sv_traits[pkt->opcode] & SV_HAS_PAYLOAD) || pkt->dest_qp == SV_GSI_QP)
+		return 0;
+	room = sv_udp_source_measure(run->source, run->ecn);
+	if (room != SV_UDP_STUCK)
+		return room == SV_UDP_ROOM ? 0 : EAGAIN;
+	sv_udp_flush(tx);
+	sv_udp_source_close(run->source);
+	return choose_source(tx, pkt, run);
 }
 
 enum sv_sent sv_udp_send(struct sv_udp_tx *tx, const struct sv_pkt *pkt, const struct sv_path *path,
@@ -224,14 +231,17 @@ enum sv_sent sv_udp_send(struct sv_udp_tx *tx, const struct sv_pkt *pkt, const s
 {
 	struct sv_udp_run next = { .path = *path,
 				   .counters = counters,
-				   .offset = tx->used,
 				   .segment = (uint16_t)sv_roce_size(pkt),
-				   .slot = (uint8_t)sv_pkt_slot(pkt) };
-	struct sv_udp_run *run = run_to_extend(tx, &next);
+				   .slot = (uint8_t)sv_pkt_slot(pkt),
+				   .ecn = sv_roce_is_reliable(pkt->opcode) };
+	int error = choose_source(tx, pkt, &next);
+	struct sv_udp_run *run = error ? NULL : run_to_extend(tx, &next);
 
 	if (!run) {
-		int error = choose_source(tx, &next);
-
+		if (!error && sv_unlikely(!sv_udp_source_has_room(next.source, next.ecn)))
+			error = make_room(tx, pkt, &next);
+		if (sv_unlikely(error == EAGAIN))
+			return SV_SEND_FULL;
 		if (sv_unlikely(error)) {
 			next.count = 1;
 			count_lost(tx, &next, error);
@@ -239,6 +249,7 @@ enum sv_sent sv_udp_send(struct sv_udp_tx *tx, const struct sv_pkt *pkt, const s
 		}
 		run = &tx->runs[tx->run_count];
 		*run = next;
+		run->offset = tx->used;
 	}
 	if (!sv_roce_encode(pkt, &(struct sv_envelope){ path, run->source->port, run->count }, tx->buffer + tx->used))
 		return SV_SEND_FAULT;
@@ -252,11 +263,7 @@ enum sv_sent sv_udp_send(struct sv_udp_tx *tx, const struct sv_pkt *pkt, const s
 
 void sv_udp_tx_close(struct sv_udp_tx *tx)
 {
-	for (size_t family = 0; family < SV_COUNT(tx->sources); family++)
-		for (size_t i = 0; i < SV_UDP_SOURCES; i++)
-			if (tx->sources[family][i].port)
-				close(tx->sources[family][i].fd);
-	memset(tx->sources, 0, sizeof(tx->sources));
+	sv_udp_sources_close(&tx->sources);
 	tx->run_count = 0;
 	tx->used = 0;
 }

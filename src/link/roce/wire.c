@@ -4,11 +4,12 @@
 #include "core/address.h"
 
 #include "device/port.h"
+#include "os/system.h"
 
 #include <sys/mman.h>
 
-/* More in flight is no faster, and leaves the cache. */
-#define MAX_WINDOW_BYTES (512U << 10)
+/* As in DCQCN: how soon a sender hears of congestion, against the notices that it causes. */
+#define CNP_INTERVAL (50 * SV_US)
 #define DRAIN_READS 8
 
 /*
@@ -50,7 +51,7 @@ static uint32_t window_for(int fd)
 	int buffer = 0;
 
 	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer, &(socklen_t){ sizeof(buffer) });
-	return (uint32_t)sv_min(sv_max((uint32_t)buffer / 3, 4 * SV_ROCE_MAX_PAYLOAD), MAX_WINDOW_BYTES);
+	return (uint32_t)sv_max((uint32_t)buffer / 3, 4 * SV_ROCE_MAX_PAYLOAD);
 }
 
 int sv_wire_open(const struct sv_wire_user *user, struct sv_wire **made)
@@ -62,6 +63,7 @@ int sv_wire_open(const struct sv_wire_user *user, struct sv_wire **made)
 		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for the buffers of --roce");
 	wire->user = *user;
 	wire->tx.offload = !user->node->settings.no_offload;
+	wire->tx.own_interface = user->node->settings.device_per_interface && !user->node->settings.wire_only;
 	sv_udp_rx_init(&wire->rx, deliver, user->node->devices[0].counters);
 	error = sv_wire_port_obtain(wire);
 	if (error)
@@ -78,7 +80,7 @@ int sv_wire_start(struct sv_wire *wire)
 	if (error)
 		release_state(wire);
 	else
-		wire->window_bytes = window_for(wire->fd);
+		wire->pacer.window = window_for(wire->fd);
 	return error;
 }
 
@@ -114,11 +116,60 @@ static sv_cold enum sv_sent report_failure(struct sv_wire *wire, const struct sv
 	return SV_SEND_LOST;
 }
 
+static enum sv_sent send_paced(struct sv_wire *wire, struct sv_device *device, const struct sv_path *path,
+			       const struct sv_pkt *pkt)
+{
+	struct sv_pacer_peer *peer = sv_pacer_peer(&wire->pacer, path->dgid, sv_pkt_slot(pkt));
+	struct sv_pkt asking;
+	enum sv_sent sent;
+
+	if (sv_unlikely(sv_pacer_may_refuse(&wire->pacer, peer)) && !sv_pacer_allows(&wire->pacer, peer, sv_now()))
+		return SV_SEND_FULL;
+	if (sv_unlikely(sv_pacer_wants_receipt(&wire->pacer, peer))) {
+		asking = *pkt;
+		asking.flags |= SV_PKT_ACK_REQUEST;
+		pkt = &asking;
+	}
+	sent = sv_udp_send(&wire->tx, pkt, path, device->counters);
+	if (sent == SV_SENT)
+		sv_pacer_sent(peer, pkt);
+	return sent;
+}
+
+void sv_wire_notify(struct sv_wire *wire, struct sv_device *device, const struct sv_pkt *pkt, uint32_t peer_qp)
+{
+	sv_time *last_cnp = &wire->cnp_sent_at[peer_qp % SV_COUNT(wire->cnp_sent_at)];
+	struct sv_path back = { .ifindex = pkt->path->ifindex, .global = true };
+
+	memcpy(back.sgid, pkt->path->dgid, sizeof(back.sgid));
+	memcpy(back.dgid, pkt->path->sgid, sizeof(back.dgid));
+	if (sv_roce_wants_receipt(pkt))
+		sv_udp_send(&wire->tx, &(struct sv_pkt){ .opcode = SV_RECEIPT, .dest_qp = peer_qp, .psn = pkt->psn },
+			    &back, device->counters);
+	if (!sv_roce_is_marked(pkt) || sv_now() - *last_cnp < CNP_INTERVAL)
+		return;
+	*last_cnp = sv_now();
+	sv_udp_send(&wire->tx, &(struct sv_pkt){ .opcode = SV_CNP, .dest_qp = peer_qp }, &back, device->counters);
+	sv_count(device->counters, SV_COUNT_CNP_SENT, 1);
+}
+
+void sv_wire_take_notice(struct sv_wire *wire, const struct sv_pkt *pkt)
+{
+	if (pkt->opcode == SV_RECEIPT)
+		sv_pacer_confirm(&wire->pacer, pkt->path->sgid, pkt);
+	else
+		sv_pacer_pause(&wire->pacer, pkt->path->sgid, sv_now());
+}
+
 enum sv_sent sv_wire_send(struct sv_wire *wire, struct sv_device *device, const struct sv_route *route,
 			  const struct sv_pkt *pkt)
 {
-	enum sv_sent sent = sv_udp_acks_send(&wire->acks, &wire->tx, pkt, &route->path, device->counters);
+	bool paced = !sv_roce_is_reliable(pkt->opcode) && route->kind == SV_ROUTE_WIRE && pkt->dest_qp != SV_GSI_QP;
+	enum sv_sent sent = paced ? send_paced(wire, device, &route->path, pkt)
+				  : sv_udp_acks_send(&wire->acks, &wire->tx, pkt, &route->path, device->counters);
 
+	if (sv_unlikely(sent == SV_SEND_FULL))
+		return sent;
 	wire->sent++;
 	if (sv_likely(!wire->tx.failure.error) || sent == SV_SEND_FAULT)
 		return sent;
@@ -162,5 +213,5 @@ int sv_wire_fd(const struct sv_wire *wire)
 
 uint32_t sv_wire_window_bytes(const struct sv_wire *wire)
 {
-	return wire->window_bytes;
+	return wire->pacer.window;
 }

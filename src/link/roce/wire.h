@@ -29,7 +29,7 @@ void sv_wire_close(struct sv_wire *wire, bool forked);
 
 /*
  * Queues a packet for a route of kind SV_ROUTE_WIRE or SV_ROUTE_GROUP, copying its payload. A group's members on this
- * fabric are served by shared memory, so the packet must not loop back.
+ * fabric are served by shared memory, so the packet must not loop back. SV_SEND_FULL has no event for its end.
  */
 enum sv_sent sv_wire_send(struct sv_wire *wire, struct sv_device *device, const struct sv_route *route,
 			  const struct sv_pkt *pkt);
@@ -52,7 +52,14 @@ int sv_wire_fd(const struct sv_wire *wire);
 int sv_wire_join(struct sv_wire *wire, const uint8_t gid[16]);
 void sv_wire_leave(struct sv_wire *wire, const uint8_t gid[16]);
 
-/* The most bytes that one QP may have in flight. */
+/*
+ * Answers a packet that is for this process, and that a router marked or that asks for a receipt. `peer_qp` sent it.
+ */
+void sv_wire_notify(struct sv_wire *wire, struct sv_device *device, const struct sv_pkt *pkt, uint32_t peer_qp);
+/* Takes a receipt, or a CNP for a UC or UD QP. */
+void sv_wire_take_notice(struct sv_wire *wire, const struct sv_pkt *pkt);
+
+/* How many bytes of packets the peer's socket is taken to hold. */
 uint32_t sv_wire_window_bytes(const struct sv_wire *wire);
 
 void sv_wire_peer_died(struct sv_wire *wire, unsigned slot);

@@ -7,6 +7,7 @@
  */
 #include "link/roce/wire_state.h"
 
+#include "diag/log.h"
 #include "os/system.h"
 
 #include <poll.h>
@@ -182,6 +183,11 @@ int sv_wire_port_obtain(struct sv_wire *wire)
 {
 	int error = wait_for_port(wire);
 
+	if (!error && wire->port.steering_error)
+		sv_log_explainf(SV_LOG_SETUP,
+				"--roce: the kernel refuses SO_ATTACH_REUSEPORT_CBPF (%s), so processes pass each "
+				"other's packets on, which is slower",
+				strerror(wire->port.steering_error));
 	return error ? refuse(error) : 0;
 }
 

@@ -1,6 +1,7 @@
 /* What the files behind link/roce/wire.h share. */
 #pragma once
 
+#include "link/roce/pacer.h"
 #include "link/roce/udp_acks.h"
 #include "link/roce/udp_port.h"
 #include "link/roce/udp_rx.h"
@@ -16,8 +17,7 @@ struct sv_wire_spare {
 
 struct sv_wire {
 	struct sv_wire_user user;
-	int fd; /* our own socket of the set */
-	uint32_t window_bytes;
+	int fd;        /* our own socket of the set */
 	unsigned sent; /* packets, since the last sv_wire_receive() began */
 	struct sv_udp_acks acks;
 	struct sv_udp_port port;
@@ -25,6 +25,8 @@ struct sv_wire {
 	struct sv_wire_spare spares[SV_UDP_SOCKETS];
 	struct sv_timer look_again;
 	LIST_HEAD(, sv_wire_group) groups;
+	struct sv_pacer pacer;
+	sv_time cnp_sent_at[64]; /* by the number of the QP that is told */
 	struct sv_udp_tx tx;
 	struct sv_udp_rx rx;
 };
