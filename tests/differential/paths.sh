@@ -7,7 +7,11 @@
 sv_enter_namespace
 variant=$1
 export SCRIPT_EPISODES=$2 SCRIPT_SEED
-read -ra paths <<<"${SCRIPT_PATHS:-roles fast direct mapped mixed wire}"
+# `mixed` has roles alone at one end, and everything at the other.
+all_paths='roles fast direct mapped mixed wire'
+# Pages move only in a process with one thread, and TSan has one of its own.
+[[ $SV_SANITIZE != *thread* ]] || all_paths=${all_paths/ mapped/}
+read -ra paths <<<"${SCRIPT_PATHS:-$all_paths}"
 
 # expect_counters PATH NAME=0|NAME=some...: the proof that a run took its path.
 expect_counters() {
