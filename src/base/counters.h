@@ -40,7 +40,9 @@
 	X(DROP_NOT_SENT, "drop_not_sent", "Packets that a full interface or a firewall did not let out")               \
 	X(MAPPED, "mapped", "Direct transfers and atomics that were done wholly on a peer's mapped pages")             \
 	X(CNP_SENT, "cnps_sent", "Congestion notices sent for packets that a router marked")                           \
-	X(CNP_RECEIVED, "cnps_received", "Congestion notices received")
+	X(CNP_RECEIVED, "cnps_received", "Congestion notices received")                                                \
+	X(TAG_MATCHES, "tag_matches", "Messages that the device matched to a tagged receive")                          \
+	X(TAG_UNEXPECTED, "tag_unexpected", "Tagged messages that matched no receive, and were left to software")
 
 enum sv_counter {
 #define SV_COUNTER_NAME(identifier, name, meaning) SV_COUNT_##identifier,

@@ -67,6 +67,9 @@ static void print_table(struct sv_onlooker *onlooker, const struct reading *befo
 	       " retries, %" PRIu64 " errors\n",
 	       total[SV_COUNT_TX_PACKETS], total[SV_COUNT_TX_BYTES], total[SV_COUNT_RNR_RECEIVED],
 	       total[SV_COUNT_RETRIES], total[SV_COUNT_ERRORS]);
+	if (total[SV_COUNT_TAG_MATCHES] || total[SV_COUNT_TAG_UNEXPECTED])
+		printf("Tagged messages: %" PRIu64 " matched, %" PRIu64 " unexpected\n", total[SV_COUNT_TAG_MATCHES],
+		       total[SV_COUNT_TAG_UNEXPECTED]);
 }
 
 /* A count of 0 is endless. */

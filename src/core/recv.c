@@ -82,6 +82,8 @@ static sv_always_inline void produce(struct sv_qp *qp, struct sv_cq *cq, uint64_
 	cqe->wc.slid = arrival->slid;
 	cqe->wc.sl = arrival->sl;
 	cqe->shared = !qp->rq.max_sge;
+	if (tag)
+		sv_count(qp->device->counters, SV_COUNT_TAG_MATCHES, 1);
 	sv_cq_produce(cq, arrival->solicited || status, tag);
 }
 
@@ -212,18 +214,28 @@ static sv_cold void explain_incomplete(struct sv_qp *qp, uint32_t request_length
 		   sv_qp_name(qp).text, recv->wr_id);
 }
 
+static sv_always_inline void complete_untagged(struct sv_qp *qp, enum sv_recv_use use, uint64_t wr_id,
+					       struct sv_arrival arrival)
+{
+	arrival.opcode = use == SV_RECV_NO_TAG ? IBV_WC_TM_NO_TAG : IBV_WC_TM_RECV;
+	if (use == SV_RECV_UNEXPECTED) {
+		sv_count(qp->device->counters, SV_COUNT_TAG_UNEXPECTED, 1);
+		if (sv_tags_far_behind(qp->srq->tags))
+			arrival.wc_flags |= IBV_WC_TM_SYNC_REQ;
+	}
+	produce(qp, qp->srq->cq, wr_id, IBV_WC_SUCCESS, &arrival, NULL);
+}
+
 static sv_noinline sv_flatten void complete_tagged(struct sv_qp *qp, enum sv_recv_use use, struct sv_arrival arrival)
 {
 	struct sv_recv *recv = &qp->resp.recv;
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
 
-	arrival.opcode = use == SV_RECV_NO_TAG ? IBV_WC_TM_NO_TAG : IBV_WC_TM_RECV;
 	if (use == SV_RECV_NO_TAG || use == SV_RECV_UNEXPECTED) {
-		if (use == SV_RECV_UNEXPECTED && sv_tags_far_behind(qp->srq->tags))
-			arrival.wc_flags |= IBV_WC_TM_SYNC_REQ;
-		produce(qp, recv->cq, recv->wr_id, status, &arrival, NULL);
+		complete_untagged(qp, use, recv->wr_id, arrival);
 		return;
 	}
+	arrival.opcode = IBV_WC_TM_RECV;
 	if (use == SV_RECV_RENDEZVOUS) {
 		recv->tag->imm = arrival.imm;
 		recv->tag->wc_flags = arrival.wc_flags;
@@ -270,6 +282,31 @@ static sv_always_inline bool store_whole(struct sv_qp *qp, const struct sv_srq *
 	return sv_unlikely(!length) || ((to = translate(qp, srq, sge, sge_count, length)) && sv_copy(to, data, length));
 }
 
+/* Stores a message in the oldest receive and takes that, or else changes nothing and returns NULL. */
+static sv_always_inline const struct sv_rqe *fill_oldest(struct sv_qp *qp, struct sv_srq *srq, const uint8_t *data,
+							 uint32_t length)
+{
+	const struct sv_rq *rq = sv_recv_queue(qp, srq);
+	const struct sv_rqe *rqe = sv_rq_at(rq, rq->taken);
+
+	if (sv_unlikely(!sv_rq_fill(rq) || !store_whole(qp, srq, rqe->sge, rqe->sge_count, data, length)))
+		return NULL;
+	return take(qp, srq);
+}
+
+/* MPI's small messages all come this way, since UCX does not offload their receives. */
+static sv_noinline sv_flatten bool take_whole_unexpected(struct sv_qp *qp, const uint8_t *data,
+							 struct sv_arrival arrival)
+{
+	const struct sv_rqe *rqe = fill_oldest(qp, qp->srq, data, arrival.length);
+
+	if (sv_unlikely(!rqe))
+		return false;
+	sv_tags_count_unexpected(qp->srq->tags, 1);
+	complete_untagged(qp, SV_RECV_UNEXPECTED, rqe->wr_id, arrival);
+	return true;
+}
+
 static sv_always_inline bool take_whole_tagged(struct sv_qp *qp, const uint8_t *data, struct sv_arrival arrival)
 {
 	struct sv_srq *srq = qp->srq;
@@ -280,8 +317,10 @@ static sv_always_inline bool take_whole_tagged(struct sv_qp *qp, const uint8_t *
 	if (arrival.length < sizeof(tmh))
 		return false;
 	memcpy(&tmh, data, sizeof(tmh));
-	if (tmh.opcode != IBV_TMH_EAGER || match(srq, &tmh, arrival.length, &tag) != SV_RECV_EAGER)
+	if (tmh.opcode != IBV_TMH_EAGER)
 		return false;
+	if (match(srq, &tmh, arrival.length, &tag) == SV_RECV_UNEXPECTED)
+		return take_whole_unexpected(qp, data, arrival);
 	arrival.length -= sizeof(tmh);
 	if (sv_unlikely(!store_whole(qp, srq, tag->sge, tag->sge_count, data + sizeof(tmh), arrival.length))) {
 		hold_match(qp, tag, &tmh);
@@ -314,12 +353,10 @@ void sv_recv_notice(struct sv_qp *qp, struct sv_srq *srq, const struct sv_arriva
 static sv_always_inline bool take_whole(struct sv_qp *qp, struct sv_srq *srq, const uint8_t *data,
 					const struct sv_arrival *arrival)
 {
-	const struct sv_rq *rq = sv_recv_queue(qp, srq);
-	const struct sv_rqe *rqe = sv_rq_at(rq, rq->taken);
+	const struct sv_rqe *rqe = fill_oldest(qp, srq, data, arrival->length);
 
-	if (sv_unlikely(!sv_rq_fill(rq) || !store_whole(qp, srq, rqe->sge, rqe->sge_count, data, arrival->length)))
+	if (sv_unlikely(!rqe))
 		return false;
-	take(qp, srq);
 	produce(qp, cq_of(qp, srq), rqe->wr_id, IBV_WC_SUCCESS, arrival, NULL);
 	return true;
 }
