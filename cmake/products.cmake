@@ -78,6 +78,8 @@ if(sources)
   set_source_files_properties(shim/dlopen.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all;-fno-stack-protector")
 endif()
 
+include(${PROJECT_SOURCE_DIR}/cmake/mlx5.cmake)
+
 set(sanitizer_runtime "")
 if(SOFTVERBS_SANITIZE MATCHES "address|thread" AND CMAKE_C_COMPILER_ID STREQUAL GNU)
   string(SUBSTRING ${CMAKE_MATCH_0} 0 1 letter)

@@ -27,6 +27,8 @@ const struct sv_setting sv_setting_table[] = {
 	  "keep Yama's limit even within this command" },
 	{ "map-memory", "SOFTVERBS_MAP_MEMORY", NULL, SV_SETTING_FLAG, FIELD(map_memory),
 	  "let local peers map registered memory" },
+	{ "mlx5", "SOFTVERBS_MLX5", NULL, SV_SETTING_FLAG, FIELD(mlx5),
+	  "offer mlx5's rings, so that UCX offloads tag matching" },
 	{ "expect-traffic", "SOFTVERBS_EXPECT_TRAFFIC", NULL, SV_SETTING_FLAG, FIELD(expect_traffic),
 	  "fail if nothing went through the device" },
 	{ "quiet", "SOFTVERBS_QUIET", NULL, SV_SETTING_FLAG, FIELD(quiet), "do not explain failures" },

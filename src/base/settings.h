@@ -15,6 +15,7 @@ struct sv_settings {
 	bool allow_ptrace;
 	bool no_ptracer;
 	bool map_memory;
+	bool mlx5;
 	bool expect_traffic;
 	bool quiet;
 	const char *log;
@@ -54,7 +55,7 @@ struct sv_setting {
 	const char *help;
 };
 
-#define SV_SETTING_COUNT 21
+#define SV_SETTING_COUNT 22
 extern const struct sv_setting sv_setting_table[SV_SETTING_COUNT];
 
 /* Reads every variable through `lookup`, usually getenv. On a bad value, says why in `error` and returns false. */

@@ -72,7 +72,7 @@ long sv_read_sysctl(const char *path);
 int sv_find_libraries(char *folder);
 
 /* Makes every program started from now on load our libraries. Returns 0 or an exit status. */
-int sv_preload_libraries(void);
+int sv_preload_libraries(const struct sv_settings *settings);
 
 /* Becomes the command. Returns an exit status only if it cannot. */
 int sv_exec_command(char **command);

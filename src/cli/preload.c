@@ -18,6 +18,7 @@
  * Those without a number are empty aliases, for programs that dlopen that name.
  */
 static const char *const libraries[] = { SOFTVERBS_PRELOAD };
+#define MLX5_LIBRARY "mlx5/libmlx5.so.1"
 
 int sv_find_libraries(char *folder)
 {
@@ -57,7 +58,10 @@ static bool is_one_of_ours(const char *path)
 	for (size_t i = 0; i < SV_COUNT(libraries); i++)
 		if (strcmp(slash ? slash + 1 : path, libraries[i]) == 0)
 			return true;
-	return false;
+	/* The system's library has the same name, and the user may have preloaded it. */
+	size_t length = strlen(path), ours = strlen("/" MLX5_LIBRARY);
+
+	return length >= ours && strcmp(path + length - ours, "/" MLX5_LIBRARY) == 0;
 }
 
 /* The user's own come first, as a sanitizer's runtime must. Those of an outer run give way to ours. */
@@ -72,12 +76,12 @@ static void write_inherited(FILE *list)
 	free(copy);
 }
 
-static int write_ours(FILE *list, const char *folder)
+static int write_ours(FILE *list, const char *folder, bool with_mlx5)
 {
-	for (size_t i = 0; i < SV_COUNT(libraries); i++) {
+	for (size_t i = 0; i < SV_COUNT(libraries) + with_mlx5; i++) {
 		char path[PATH_MAX + NAME_MAX];
 
-		snprintf(path, sizeof(path), "%s/%s", folder, libraries[i]);
+		snprintf(path, sizeof(path), "%s/%s", folder, i < SV_COUNT(libraries) ? libraries[i] : MLX5_LIBRARY);
 		/* The loader would only warn, and the program would run without a device. */
 		if (access(path, R_OK) != 0)
 			return sv_cli_fail(SV_EXIT_SETUP, "cannot read %s: %s", path, strerror(errno));
@@ -102,7 +106,7 @@ static int calm_sanitizers(void)
 	return add_option("ASAN_OPTIONS", "verify_asan_link_order=0") || add_option("TSAN_OPTIONS", "die_after_fork=0");
 }
 
-int sv_preload_libraries(void)
+int sv_preload_libraries(const struct sv_settings *settings)
 {
 	char folder[PATH_MAX];
 	char *value = NULL;
@@ -121,7 +125,7 @@ int sv_preload_libraries(void)
 	/* A sanitized build of our libraries works only behind the sanitizer's runtime. */
 	if (*SOFTVERBS_SANITIZER_RUNTIME)
 		fprintf(list, "%s:", SOFTVERBS_SANITIZER_RUNTIME);
-	status = write_ours(list, folder);
+	status = write_ours(list, folder, settings->mlx5);
 	if ((fclose(list) != 0 || setenv("LD_PRELOAD", value, 1) != 0 || calm_sanitizers() != 0) && !status)
 		status = sv_cli_fail(SV_EXIT_SETUP, "cannot set LD_PRELOAD: %s", strerror(errno));
 	free(value);

@@ -139,7 +139,7 @@ int sv_cli_run(int argc, char **argv)
 	if (!status)
 		status = sv_run_prepare_diagnostics(&run);
 	if (!status && sv_run_warn(&run))
-		status = sv_preload_libraries();
+		status = sv_preload_libraries(&run.settings);
 	if (!status)
 		status = export_root(&run.settings);
 	if (status)

@@ -10,6 +10,8 @@
 #define SV_WR_ATOMIC_WRITE 15
 #define SV_WC_FLUSH 8
 #define SV_WC_ATOMIC_WRITE 9
+/* Sends nothing, and ends in its turn. Only a vendor's library can post it. */
+#define SV_WR_NOP 13
 
 enum sv_wqe_flag {
 	/* The low bits are IBV_SEND_FENCE, _SIGNALED, _SOLICITED and _INLINE. */
@@ -39,7 +41,8 @@ struct sv_wqe {
 		struct {
 			uint32_t qp, qkey; /* the route ends the entry: see sv_wqe_route() */
 		} ud;
-		struct sv_tag *tag; /* of a rendezvous READ */
+		struct sv_tag *tag;           /* of a rendezvous READ */
+		const struct sv_why *failure; /* of a NOP that is to fail */
 	};
 	struct ibv_sge sge[]; /* or inline bytes, or a struct sv_bind */
 };

@@ -278,8 +278,9 @@ void sv_qp_fail_send(struct sv_qp *qp, enum ibv_wc_status status)
 		sv_refuse(&what, SV_FLUSHED, "the device's %s for a rendezvous failed with %s",
 			  wqe->opcode == IBV_WR_SEND ? "FIN" : "READ", sv_status_name(status));
 	else
-		sv_refuse(&what, SV_FLUSHED, "%s wr_id %" PRIu64 " failed with %s", sv_wr_opcode_name(wqe->opcode),
-			  wqe->wr_id, sv_status_name(status));
+		sv_refuse(&what, SV_FLUSHED, "%s wr_id %" PRIu64 " failed with %s",
+			  wqe->opcode == SV_WR_NOP ? "request" : sv_wr_opcode_name(wqe->opcode), wqe->wr_id,
+			  sv_status_name(status));
 	report(qp, what.text);
 	qp->state = (uint8_t)to;
 	sv_qp_publish(qp);

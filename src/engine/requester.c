@@ -55,6 +55,9 @@ static sv_noinline enum sv_turn do_locally(struct sv_qp *qp, const struct sv_wqe
 	if (wqe->opcode == IBV_WR_BIND_MW) {
 		memcpy(&bind, wqe->sge, sizeof(bind));
 		error = sv_mw_bind(qp->adapter, qp->pd, qp->ibv.qp_num, &bind);
+	} else if (wqe->opcode == SV_WR_NOP) {
+		error = wqe->failure ? sv_refuse(sv_why(qp->adapter), wqe->failure->reason, "%s", wqe->failure->text)
+				     : 0;
 	} else if (wqe->opcode == IBV_WR_LOCAL_INV) {
 		error = sv_mw_invalidate(qp->adapter, qp->pd, 0, wqe->imm);
 	} else {

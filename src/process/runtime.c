@@ -12,6 +12,7 @@
 #include "os/fabric_dir.h"
 #include "os/system.h"
 #include "process/map_memory.h"
+#include "quirks/mlx5.h"
 #include "quirks/ucx_flush.h"
 
 #include <stdlib.h>
@@ -111,6 +112,8 @@ static int read_settings(void)
 	    (settings->profile && !sv_profile_load(settings->profile, &limits, error, sizeof(error))))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s", error);
 	sv_call_faults_arm(&sv_rt.inject.faults);
+	if (settings->mlx5)
+		sv_quirk_mlx5_limits(&limits);
 	sv_rt.node.adapter.limits = limits;
 	sv_rt.node.adapter.exact_depths = settings->strict;
 	sv_rt.node.adapter.retire = settings->strict ? sv_tombstones_add : NULL;

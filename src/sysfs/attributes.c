@@ -53,6 +53,15 @@ static void describe_node(struct sv_sysfs *sysfs, const struct sv_device *device
 	sv_sysfs_link(sysfs, "rdma_cm", "/dev/null");
 }
 
+/* Under --mlx5 they are those of a ConnectX-5, by which UCX picks its transports. */
+static void describe_pci_ids(struct sv_sysfs *sysfs)
+{
+	const struct sv_node *node = sysfs->node;
+
+	sv_sysfs_file(sysfs, "vendor", "0x%04x", node->settings.mlx5 ? 0x15b3 : node->adapter.limits.vendor_id);
+	sv_sysfs_file(sysfs, "device", "0x%04x", node->settings.mlx5 ? 0x1017 : node->adapter.limits.vendor_part_id);
+}
+
 /* Every processor is near. The mask has 32 of them to a word, the highest first. */
 static void describe_bus(struct sv_sysfs *sysfs, const struct sv_device *device)
 {
@@ -66,8 +75,12 @@ static void describe_bus(struct sv_sysfs *sysfs, const struct sv_device *device)
 	sv_sysfs_file(sysfs, "local_cpus", "%s", mask);
 	sv_sysfs_file(sysfs, "local_cpulist", "0-%u", cpus - 1);
 	sv_sysfs_file(sysfs, "numa_node", "-1");
-	sv_sysfs_file(sysfs, "vendor", "0x%04x", sysfs->node->adapter.limits.vendor_id);
-	sv_sysfs_file(sysfs, "device", "0x%04x", sysfs->node->adapter.limits.vendor_part_id);
+	describe_pci_ids(sysfs);
+	if (!sysfs->node->settings.mlx5)
+		return;
+	/* UCX looks in the parent device, which for an adapter is its PCI function. */
+	sv_sysfs_enter(sysfs, "/sys/devices/softverbs");
+	describe_pci_ids(sysfs);
 }
 
 /* Programs expect one interface to a port, so they get the one with the most widely reachable address. */

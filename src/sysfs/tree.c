@@ -164,6 +164,8 @@ static bool name_root(struct sv_sysfs *sysfs)
 		mix(mix(mix(2 * settings->devices + settings->device_per_interface, SOFTVERBS_VERSION), settings->roce),
 		    settings->profile);
 
+	hash = mix(hash, settings->mlx5 ? "mlx5" : NULL);
+
 	return snprintf(sysfs->root, PATH_MAX, "%s/sysfs-%llx-%llu", sysfs->fabric, (unsigned long long)hash,
 			sv_network_namespace()) < PATH_MAX;
 }

@@ -34,6 +34,7 @@ MAY_INCLUDE = {
     "process": PROCESS,
     "verbs": "base core engine os diag device xrc datapath mcast inject quirks process",
     "rdmacm": "base os process/private.h",
+    "mlx5": "base os verbs/vendor.h verbs/stubs.h",
     "rsocket": "base os",
     "shim": "base os/executable.h",
     "cli": "base os diag link packet/envelope.h",

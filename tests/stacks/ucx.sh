@@ -1,13 +1,16 @@
 #!/bin/bash
-# UCX over its verbs transports: tags, puts, gets, atomics and active messages, small and large.
+# ucx.sh [verbs|mlx5]: UCX over those transports: tags, puts, gets, atomics and active messages, small and large.
 # shellcheck source=stacks.sh
 . "$(dirname "$0")/stacks.sh"
 sv_need ucx_perftest ucx_info
-export UCX_TLS=rc_verbs,ud_verbs
+kind=${1:-verbs}
+export UCX_TLS=rc_$kind,ud_$kind
+[[ $kind == verbs ]] || export SOFTVERBS_MLX5=1 UCX_RC_TM_ENABLE=y
 
 sv_run info softverbs run -- ucx_info -d
-sv_expect info 'Transport: rc_verbs'
-sv_expect info 'Transport: ud_verbs'
+sv_expect info "Transport: rc_$kind"
+sv_expect info "Transport: ud_$kind"
+sv_refute info 'Transport: dc_mlx5'
 expect_no_explanation info
 
 # A build with MPI wants two ranks, unless it is told to meet over TCP.
@@ -15,7 +18,7 @@ over_tcp=()
 [[ $(ucx_perftest -h 2>&1) != *'-P <0|1>'* ]] || over_tcp=(-P 0)
 
 perftest() {
-	sv_pair ucx_perftest "${over_tcp[@]}" -f -w 10 -t "$1" -s "$2" -n "$3"
+	sv_pair ucx_perftest "${over_tcp[@]}" -f -w 10 -t "$1" -s "$2" -n "$3" "${@:4}"
 	sv_expect client "^ *$3 "
 	sv_refute client 'UCX +(ERROR|WARN)'
 	expect_no_explanation server client
@@ -31,4 +34,11 @@ perftest ucp_fadd 8 200
 perftest ucp_cswap 8 200
 perftest ucp_am_lat 8 200
 perftest ucp_am_bw 65536 200
-UCX_TLS=ud_verbs perftest tag_bw 65536 200
+if [[ $kind == mlx5 ]]; then
+	perftest tag_sync_lat 2000 200
+	perftest tag_lat 8 200 -E sleep
+	sv_run counters softverbs ls --json
+	sv_expect counters '"tag_matches": [1-9]'
+	unset UCX_RC_TM_ENABLE
+fi
+UCX_TLS=ud_$kind perftest tag_bw 65536 200
