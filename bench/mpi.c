@@ -9,8 +9,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define LARGE (1 << 17) /* words: 1 MiB */
+#define NAPS 5
+#define NAP_US 50000
 
 static uint64_t *outgoing, *incoming;
 static int rank;
@@ -51,6 +54,33 @@ static void measure(const char *name, void (*step)(int words, uint64_t round), i
 	MPI_Barrier(MPI_COMM_WORLD);
 }
 
+/* How long a send of 1 MiB takes when its receiver has posted the receive and then sleeps. */
+static void measure_send_to_sleeper(void)
+{
+	double cycles[NAPS];
+
+	for (unsigned round = 0; round < NAPS; round++) {
+		MPI_Request request;
+
+		if (rank) {
+			MPI_Irecv(incoming, LARGE, MPI_UINT64_T, 0, 0, MPI_COMM_WORLD, &request);
+			MPI_Send(NULL, 0, MPI_CHAR, 0, 0, MPI_COMM_WORLD);
+			usleep(NAP_US);
+			MPI_Wait(&request, MPI_STATUS_IGNORE);
+			CHECK(incoming[LARGE - 1] == round);
+			continue;
+		}
+		outgoing[LARGE - 1] = round;
+		MPI_Recv(NULL, 0, MPI_CHAR, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		uint64_t start = bench_cycles();
+
+		MPI_Send(outgoing, LARGE, MPI_UINT64_T, 1, 0, MPI_COMM_WORLD);
+		cycles[round] = (double)(bench_cycles() - start);
+	}
+	if (!rank)
+		bench_report("send_to_sleeper", bench_quantile(cycles, NAPS, 0.5) / bench_cycles_per_ns(), "ns");
+}
+
 int main(int argc, char **argv)
 {
 	const char *own_rank = getenv("OMPI_COMM_WORLD_RANK");
@@ -72,5 +102,6 @@ int main(int argc, char **argv)
 	measure("pingpong_1m", ping_pong, LARGE, large_rounds, 2);
 	measure("allreduce_8b", allreduce, 1, rounds, 1);
 	measure("allreduce_1m", allreduce, LARGE, large_rounds, 1);
+	measure_send_to_sleeper();
 	return MPI_Finalize();
 }

@@ -149,6 +149,7 @@ class Mpi:
 
     verbs: bool
     rounds: int
+    offload: bool = False  # whether UCX uses mlx5's rings, and the device matches its tags
 
     def run(self, machine: Machine) -> Figures:
         # mpirun listens on every interface, so it gets a network namespace, in which we are root.
@@ -156,7 +157,9 @@ class Mpi:
         command = [*host.enter, "env", f"TMPDIR={machine.scratch}"]
         settings = {"pml": "ob1", "btl": "vader,self"}
         if self.verbs:
-            command += ["UCX_TLS=rc_verbs,ud_verbs,self", *machine.launcher(LOOPBACK, ["--expect-traffic"])]
+            offload = ["UCX_TLS=rc_mlx5,ud_mlx5,self", "UCX_RC_TM_ENABLE=y"]
+            command += offload if self.offload else ["UCX_TLS=rc_verbs,ud_verbs,self"]
+            command += machine.launcher(LOOPBACK, ["--expect-traffic", *(["--mlx5"] if self.offload else [])])
             settings = {"pml": "ucx", "btl": "self", "opal_common_ucx_tls": "any", "opal_common_ucx_devices": "any"}
         command += ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
         for name, value in {**settings, "mpi_yield_when_idle": "0"}.items():

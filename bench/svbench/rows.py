@@ -168,6 +168,17 @@ def mpi_rows() -> list[Row]:
     ]
 
 
+def mlx5_rows() -> list[Row]:
+    def row(name: str, metric: str, label: str, target: Target) -> Row:
+        subject = Figure(Mpi(True, 20_000, offload=True), metric, f"`--mlx5` Open MPI {label}")
+        return Row(name, "ns", subject, (Figure(Mpi(True, 20_000), metric, "over `rc_verbs`"),), target)
+
+    return [
+        row("mlx5-lat", "pingpong_8b", "ping-pong with tag offload, 8 B", at_most(1.5)),
+        row("mlx5-sleeper", "send_to_sleeper", "send of 1 MiB to a receiver that sleeps for 50 ms", at_most(0.1)),
+    ]
+
+
 def mapped_rows() -> list[Row]:
     write, read, atomic = (replace(probe, options=MAPPED) for probe in (WRITE_LAT, READ_LAT, ATOMIC_LAT))
     stream = Perftest("write_bw", 64 * KIB, 60_000, options=MAPPED)
@@ -253,7 +264,7 @@ def scale_rows() -> list[Row]:
 
 def host_rows() -> list[Row]:
     groups = (ucx_rows, limit_rows, no_attach_rows, thread_rows, mpi_rows, mapped_rows, roce_rows, one_core_rows)
-    return [row for group in (*groups, polling_rows, feature_rows, scale_rows) for row in group()]
+    return [row for group in (*groups, mlx5_rows, polling_rows, feature_rows, scale_rows) for row in group()]
 
 
 def against(row: Row, build: Path) -> Row:

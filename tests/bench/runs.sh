@@ -8,7 +8,7 @@ sv_need python3 ib_send_lat ucx_perftest mpirun iperf3 gnuplot
 bench=(python3 -B "$SV_SOURCE/bench/run" --build "$SV_BUILD")
 rows=(send-lat threads no-attach-read-bw map-write-bw tag-depth xrc-lat poll-1 connect-rate scale-qps-time scale-mrs-memory)
 untargeted=(threads-paired map-write-floor)
-if unshare --map-root-user --net true 2>/dev/null; then rows+=(roce-write-bw) untargeted+=(mpi-allreduce); fi
+if unshare --map-root-user --net true 2>/dev/null; then rows+=(mlx5-sleeper roce-write-bw) untargeted+=(mpi-allreduce); fi
 
 sv_run table "${bench[@]}" --quick --effort 1 "${rows[@]}" "${untargeted[@]}"
 for row in "${untargeted[@]}"; do
