@@ -117,19 +117,20 @@ static void responder_in_rtr(struct link *link, enum role from)
 	reconnect(link, fresh_terms(link));
 }
 
-/* The responder takes the first request for a repeat: it is acknowledged, and not executed. */
+/*
+ * The responder takes the first request for a repeat: it is acknowledged, and not executed. It has one packet, since a
+ * requester may wait for an ACK after any, and would not take one for a PSN that it has yet to send.
+ */
 static void psn_behind_by_one_request(struct link *link, enum role from)
 {
 	struct terms terms = fresh_terms(link);
-	uint32_t packets = 1 + draw(3);
 	struct burst burst;
 
 	if (am(from))
-		terms.sq_psn -= packets;
+		terms.sq_psn--;
 	reconnect(link, terms);
 	begin_burst(&burst);
-	add_op(&burst, draw(2) ? IBV_WR_RDMA_WRITE : IBV_WR_SEND, (128U << link->mtu) * packets - draw(200))
-		->has_receive = false;
+	add_op(&burst, draw(2) ? IBV_WR_RDMA_WRITE : IBV_WR_SEND, (128U << link->mtu) - draw(250))->has_receive = false;
 	add_random_ops(&burst, link, draw(4));
 	end_burst(&burst, link);
 	EQ(play(link, from, &burst), IBV_WC_SUCCESS);

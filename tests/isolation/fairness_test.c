@@ -130,22 +130,15 @@ static struct conn neglected_conn(enum ibv_qp_type type)
 	return conn;
 }
 
-/* If each message held the other QP up for as long as it may wait for a receive, the case would time out. */
+/* If each message held either QP up for as long as it may wait for a receive, the case would time out. */
 static void ping_beside_a_flood(enum ibv_qp_type type, unsigned rounds, unsigned messages_each)
 {
 	struct conn other = CONNECT(.send_cq = plain_cq(16)), neglected = neglected_conn(type);
 	long long before = resident();
-	struct ibv_wc wc;
 
 	for (unsigned round = 0; am(A) && round < rounds; round++) {
-		/* The flooding QP itself may be slowed down, until its send queue is full. */
-		for (unsigned i = 0; i < messages_each; i++) {
-			int error = conn_post(&neglected, request(IBV_WR_SEND, 0), tx_span(1024));
-
-			CHECK(!error || error == ENOMEM);
-			if (poll_for(here.cq, &wc, 0))
-				EQ(wc.status, IBV_WC_SUCCESS);
-		}
+		for (unsigned i = 0; i < messages_each; i++)
+			EQ(conn_run(&neglected, request(IBV_WR_SEND, 0), tx_span(1024)), IBV_WC_SUCCESS);
 		EQ(conn_run(&other, rdma_request(IBV_WR_ATOMIC_FETCH_AND_ADD, 0, there.rx), tx_span(8)),
 		   IBV_WC_SUCCESS);
 	}
@@ -167,12 +160,12 @@ PROCESS_PAIR_TEST(fair_beside_a_neglected_uc_qp)
 
 PROCESS_PAIR_TEST(fair_beside_a_flood_into_a_neglected_ud_qp)
 {
-	ping_beside_a_flood(IBV_QPT_UD, 500, 100);
+	ping_beside_a_flood(IBV_QPT_UD, 500, 200);
 }
 
 PROCESS_PAIR_TEST(fair_beside_a_flood_into_a_neglected_uc_qp)
 {
-	ping_beside_a_flood(IBV_QPT_UC, 500, 100);
+	ping_beside_a_flood(IBV_QPT_UC, 500, 200);
 }
 
 /* What waited is not lost: it arrives, in order, once there are receives. */
