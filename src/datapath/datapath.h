@@ -87,6 +87,8 @@ struct sv_tap {
 	bool (*deliver)(struct sv_tap *tap, struct sv_io *io, const struct sv_pkt *pkt, unsigned slot, uint8_t device,
 			bool may_wait);
 	void (*input)(struct sv_tap *tap, struct sv_qp *qp, const struct sv_pkt *pkt);
+	/* Does its file I/O, for a thread that has just left the shards' locks. */
+	void (*unlocked)(struct sv_tap *tap);
 };
 
 struct sv_thread {
@@ -134,6 +136,14 @@ static inline struct sv_datapath *sv_datapath_of(const struct sv_adapter *adapte
 static inline bool sv_io_is_open(const struct sv_io *io)
 {
 	return atomic_load_explicit(&io->open, memory_order_acquire);
+}
+
+static inline void sv_datapath_unlocked(const struct sv_datapath *datapath)
+{
+	struct sv_tap *tap = datapath->tap;
+
+	if (sv_unlikely(tap != NULL))
+		tap->unlocked(tap);
 }
 
 /* NULL unless the UDP link is open. */

@@ -309,6 +309,7 @@ void sv_progress_poll(struct sv_io *io)
 	}
 	should_yield = look(leader);
 	sv_unlock_fairly(&leader->lock);
+	sv_datapath_unlocked(io->datapath);
 	if (sv_unlikely(should_yield))
 		yield_and_learn(io);
 }

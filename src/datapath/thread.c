@@ -187,6 +187,7 @@ static unsigned pass(struct thread *thread, sv_time now, bool *running)
 		sv_unlock_fairly(&io->lock);
 		sv_let_waiters_in(&io->lock);
 	}
+	sv_datapath_unlocked(thread->datapath);
 	if (sv_unlikely(sv_ports_are_stale(thread->datapath->node)))
 		follow_ports(thread->datapath);
 	return work;

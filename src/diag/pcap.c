@@ -2,11 +2,12 @@
 #include "diag/pcap.h"
 
 #include "os/descriptor.h"
-#include "packet/roce.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <net/ethernet.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -24,16 +25,31 @@ struct file_header {
 	uint32_t snap_length, link_type;
 };
 
-struct record {
+struct record_header {
 	uint32_t seconds, nanoseconds, captured, length;
-	uint8_t frame[ETH_HLEN + SV_ROCE_MAX_FRAME];
 };
 
-static int append(int fd, const void *bytes, size_t size)
-{
-	ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes, size));
+_Static_assert(SV_PCAP_MAX_RECORD == sizeof(struct record_header) + ETH_HLEN + SV_ROCE_MAX_FRAME, "a record's parts");
 
-	return written < 0 ? errno : (size_t)written < size ? ENOSPC : 0;
+/* A write at RLIMIT_FSIZE sends this thread SIGXFSZ, which would end the program. */
+int sv_pcap_append(int fd, const void *records, size_t size)
+{
+	sigset_t too_large, before;
+	ssize_t written;
+	int error;
+
+	sigemptyset(&too_large);
+	sigaddset(&too_large, SIGXFSZ);
+	pthread_sigmask(SIG_BLOCK, &too_large, &before);
+	written = TEMP_FAILURE_RETRY(write(fd, records, size));
+	/* Only the next write tells why this one fell short. */
+	while (written > 0 && (size -= (size_t)written))
+		written = TEMP_FAILURE_RETRY(write(fd, records = (const char *)records + written, size));
+	error = written < 0 ? errno : size ? ENOSPC : 0;
+	if (error == EFBIG)
+		sigtimedwait(&too_large, NULL, &(struct timespec){ 0 });
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return error;
 }
 
 /* Each writer holds a shared lock, so whoever gets the exclusive one is alone with the file. */
@@ -46,7 +62,7 @@ static int join(int fd, bool fresh)
 	if (!others_write && fresh && ftruncate(fd, 0) != 0)
 		return errno;
 	if (!others_write && lseek(fd, 0, SEEK_END) == 0)
-		error = append(fd, &header, sizeof(header));
+		error = sv_pcap_append(fd, &header, sizeof(header));
 	TEMP_FAILURE_RETRY(flock(fd, LOCK_SH));
 	return error;
 }
@@ -79,26 +95,28 @@ static void write_mac(uint8_t mac[ETH_ALEN], const uint8_t gid[16])
 	memcpy(mac + 2, gid + 12, 4);
 }
 
-int sv_pcap_write(int fd, const struct sv_pkt *pkt, const struct sv_path *path)
+size_t sv_pcap_format(const struct sv_pkt *pkt, const struct sv_path *path, uint8_t *out)
 {
 	struct sv_envelope envelope = { .path = path, .src_port = SOURCE_PORT };
 	uint16_t type = sv_path_is_ipv4(path) ? ETHERTYPE_IP : ETHERTYPE_IPV6;
-	struct record record;
+	uint8_t *frame = out + sizeof(struct record_header);
+	struct record_header header;
 	struct timespec now;
 
 	if ((sv_traits[pkt->opcode] & SV_HAS_PAYLOAD) && pkt->length > SV_ROCE_MAX_PAYLOAD)
-		return EMSGSIZE;
-	size_t size = sv_roce_encode_frame(pkt, &envelope, record.frame + ETH_HLEN);
+		return 0;
+	size_t size = sv_roce_encode_frame(pkt, &envelope, frame + ETH_HLEN);
 
 	if (size == 0)
 		return 0;
-	write_mac(record.frame, path->dgid);
-	write_mac(record.frame + ETH_ALEN, path->sgid);
-	record.frame[2 * ETH_ALEN] = (uint8_t)(type >> 8);
-	record.frame[2 * ETH_ALEN + 1] = (uint8_t)type;
+	write_mac(frame, path->dgid);
+	write_mac(frame + ETH_ALEN, path->sgid);
+	frame[2 * ETH_ALEN] = (uint8_t)(type >> 8);
+	frame[2 * ETH_ALEN + 1] = (uint8_t)type;
 	clock_gettime(CLOCK_REALTIME, &now);
-	record.seconds = (uint32_t)now.tv_sec;
-	record.nanoseconds = (uint32_t)now.tv_nsec;
-	record.captured = record.length = (uint32_t)(ETH_HLEN + size);
-	return append(fd, &record, offsetof(struct record, frame) + record.length);
+	header.seconds = (uint32_t)now.tv_sec;
+	header.nanoseconds = (uint32_t)now.tv_nsec;
+	header.captured = header.length = (uint32_t)(ETH_HLEN + size);
+	memcpy(out, &header, sizeof(header));
+	return sizeof(header) + header.length;
 }

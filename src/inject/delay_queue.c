@@ -1,8 +1,9 @@
-/* A packet is captured before its link takes it, so that no answer comes before it in the file. */
+/* A packet is written to the capture before its link takes it, so that no answer comes before it in the file. */
 #include "inject/delay_queue.h"
 
 #include "datapath/progress.h"
 #include "datapath/routing.h"
+#include "engine/engine.h"
 #include "inject/capture.h"
 #include "os/system.h"
 
@@ -12,7 +13,9 @@
 #define DRAIN_PATIENCE (100 * SV_MS)
 
 enum {
-	MOST_DELAYED = 16384 /* memory, against the bandwidth of a delayed path */
+	MOST_DELAYED = 16384, /* memory, against the bandwidth of a delayed path */
+	WRITES_IN_A_ROW =
+		4, /* enough for a request and its ACK within one process; more would keep a poll from returning */
 };
 
 static struct sv_delay_queue *queue_of(struct sv_inject *inject, const struct sv_held *packet)
@@ -42,13 +45,10 @@ static bool is_abandoned(const struct sv_inject *inject, const struct sv_pkt *pk
 	       (!qp || qp->life != pkt->life);
 }
 
-static enum sv_sent transmit(struct sv_inject *inject, struct sv_held *packet)
+static enum sv_sent transmit(struct sv_inject *inject, const struct sv_held *packet)
 {
 	if (is_abandoned(inject, &packet->pkt))
 		return SV_SENT;
-	if (!packet->captured && !packet->device->down)
-		sv_capture_departure(inject, &packet->pkt, &packet->route, packet->slot);
-	packet->captured = true;
 	return sv_route_send(packet->io, packet->device, &packet->route, packet->slot, &packet->pkt);
 }
 
@@ -56,24 +56,80 @@ static void remove_first(struct sv_delay_queue *queue)
 {
 	struct sv_held *held = TAILQ_FIRST(&queue->packets);
 
+	if (queue->delayed == held)
+		queue->delayed = TAILQ_NEXT(held, link);
 	TAILQ_REMOVE(&queue->packets, held, link);
 	queue->count--;
 	free(held);
 }
 
+static void capture_those_due(struct sv_delay_queue *queue, sv_time now)
+{
+	for (struct sv_held *held; (held = queue->delayed) && held->due <= now; queue->delayed = TAILQ_NEXT(held, link))
+		if (!held->device->down && !is_abandoned(queue->inject, &held->pkt))
+			held->batch = sv_capture_departure(queue->inject, &held->pkt, &held->route, held->slot);
+}
+
+/* The link's word on a packet that it knows to be lost belongs in the QP's explanation. */
+static void tell_of_loss(struct sv_inject *inject, const struct sv_pkt *pkt)
+{
+	struct sv_qp *qp =
+		sv_traits[pkt->opcode] & SV_IS_REQUEST ? sv_qp_find(&inject->node->adapter, pkt->src_qp) : NULL;
+
+	if (qp)
+		sv_engine_loss(qp, sv_thread_why()->text, strlen(sv_thread_why()->text));
+}
+
 /* Returns when to look again. */
 static sv_time advance(struct sv_delay_queue *queue, sv_time now)
 {
-	while (queue->count) {
+	capture_those_due(queue, now);
+	for (queue->blocked = false; queue->count; remove_first(queue)) {
 		struct sv_held *held = TAILQ_FIRST(&queue->packets);
+		enum sv_sent sent;
 
-		if (held->due > now)
+		if (held == queue->delayed)
 			return held->due;
-		if (transmit(queue->inject, held) == SV_SEND_FULL)
+		if (held->batch > queue->inject->capture.written)
+			return now + RETRY_PAUSE;
+		sent = transmit(queue->inject, held);
+		queue->blocked = sent == SV_SEND_FULL;
+		if (queue->blocked)
 			return now + sv_min(RETRY_PAUSE + (now - held->due) / 16, DRAIN_PATIENCE);
-		remove_first(queue);
+		if (sent == SV_SEND_LOST)
+			tell_of_loss(queue->inject, &held->pkt);
 	}
 	return SV_NEVER;
+}
+
+static sv_time advance_all(struct sv_inject *inject, sv_time now)
+{
+	sv_time next = SV_NEVER;
+
+	for (unsigned i = 0; i < SV_SLOTS; i++)
+		if (inject->delayed[i].count)
+			next = sv_min(next, advance(&inject->delayed[i], now));
+	return next;
+}
+
+void sv_delay_queue_write_capture(struct sv_tap *tap)
+{
+	struct sv_inject *inject = sv_container_of(tap, struct sv_inject, tap);
+	int saved_errno = errno;
+	struct sv_io *leader;
+
+	if (!atomic_load_explicit(&inject->capture.unwritten, memory_order_relaxed) ||
+	    sv_holds_a_shard(inject->datapath))
+		return;
+	leader = sv_io_lock(inject->datapath->io);
+	for (unsigned round = 0; round < WRITES_IN_A_ROW && sv_capture_write(inject); round++) {
+		advance_all(inject, sv_now());
+		sv_progress_flush(leader, true);
+	}
+	if (inject->capture.unwritten && !inject->capture.writing)
+		sv_progress_wake(leader);
+	sv_unlock_fairly(&leader->lock);
+	errno = saved_errno;
 }
 
 static void expired(struct sv_timer *timer, sv_time now)
@@ -91,18 +147,18 @@ bool sv_delay_queue_is_full(struct sv_inject *inject, const struct sv_held *pack
 
 	if (queue->count)
 		advance(queue, sv_now());
-	return queue->count >= MOST_DELAYED || (queue->count && TAILQ_FIRST(&queue->packets)->captured);
+	return queue->count >= MOST_DELAYED || (queue->count && queue->blocked) || sv_capture_is_behind(inject);
 }
 
 enum sv_sent sv_delay_queue_send(struct sv_inject *inject, const struct sv_held *packet)
 {
 	struct sv_delay_queue *queue = queue_of(inject, packet);
-	struct sv_held attempt = *packet;
-	enum sv_sent sent = queue->count || inject->faults.delay_ns ? SV_SEND_FULL : transmit(inject, &attempt);
+	bool must_wait = queue->count || inject->faults.delay_ns || inject->capture.fd >= 0;
+	enum sv_sent sent = must_wait ? SV_SEND_FULL : transmit(inject, packet);
 
 	if (sent != SV_SEND_FULL)
 		return sent;
-	struct sv_held *held = sv_held_copy(&attempt, sv_now() + inject->faults.delay_ns);
+	struct sv_held *held = sv_held_copy(packet, sv_now() + inject->faults.delay_ns);
 
 	if (!held) {
 		sv_refuse(sv_thread_why(), SV_NO_MEMORY, "there was no memory to hold a packet back");
@@ -112,6 +168,10 @@ enum sv_sent sv_delay_queue_send(struct sv_inject *inject, const struct sv_held 
 		TAILQ_INIT(&queue->packets);
 	TAILQ_INSERT_TAIL(&queue->packets, held, link);
 	queue->inject = inject;
+	if (!queue->delayed)
+		queue->delayed = held;
+	if (!inject->faults.delay_ns)
+		capture_those_due(queue, held->due);
 	queue->timer.fire = expired;
 	if (!queue->timer.armed)
 		sv_timer_arm(sv_adapter_timers(&inject->node->adapter), &queue->timer, held->due);
@@ -121,10 +181,13 @@ enum sv_sent sv_delay_queue_send(struct sv_inject *inject, const struct sv_held 
 void sv_delay_queue_drain(struct sv_inject *inject)
 {
 	for (sv_time now = sv_now(), end = now + inject->faults.delay_ns + DRAIN_PATIENCE;; now = sv_now()) {
-		sv_time next = SV_NEVER;
+		sv_time next = advance_all(inject, now);
 
-		for (unsigned i = 0; i < SV_SLOTS; i++)
-			next = sv_min(next, advance(&inject->delayed[i], now));
+		/* However slow the file is, what was sent before the end still leaves. */
+		if (sv_capture_write(inject))
+			next = advance_all(inject, now);
+		if (inject->capture.writing)
+			next = now + RETRY_PAUSE;
 		struct sv_holds holds = sv_unlock_shards(inject->datapath);
 
 		if (next <= end)

@@ -16,3 +16,6 @@ enum sv_sent sv_delay_queue_send(struct sv_inject *inject, const struct sv_held 
 /* In a control call: waits until all is sent, but not for a peer that does not read. */
 void sv_delay_queue_drain(struct sv_inject *inject);
 void sv_delay_queue_discard(struct sv_inject *inject);
+
+/* The tap's `unlocked`: writes the capture, and sends the packets that waited for that. */
+void sv_delay_queue_write_capture(struct sv_tap *tap);

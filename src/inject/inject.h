@@ -13,17 +13,19 @@ struct sv_held {
 	struct sv_device *device;
 	struct sv_route route;
 	unsigned slot;
-	bool captured;
+	uint64_t batch; /* of the capture, that must be written before it leaves */
 	struct sv_pkt pkt;
 };
 
 TAILQ_HEAD(sv_held_list, sv_held);
 
-/* Packets for one destination that wait out a delay or a full link. */
+/* Packets for one destination that wait out a delay, the capture or a full link. */
 struct sv_delay_queue {
 	struct sv_inject *inject;
 	struct sv_held_list packets;
+	struct sv_held *delayed; /* the first that has yet to be due and captured, or NULL */
 	unsigned count;
+	bool blocked; /* by the link */
 	struct sv_timer timer;
 };
 
@@ -33,6 +35,21 @@ struct sv_hold_queue {
 	struct sv_held_list packets;
 	struct sv_timer timer;
 	sv_time wait;
+};
+
+struct sv_records_batch {
+	uint8_t *bytes;
+	size_t size, room;
+};
+
+/* Records gather under the lock, and whoever leaves it next writes them. */
+struct sv_capture {
+	int fd; /* or -1 */
+	_Atomic bool unwritten;
+	bool writing, overflowed;
+	uint64_t taken, written, reminded_of; /* batches */
+	struct sv_records_batch gathering, spare;
+	struct sv_timer reminder;
 };
 
 struct sv_outages {
@@ -52,7 +69,7 @@ struct sv_inject {
 	struct sv_outages outages;
 	uint64_t seed;
 	uint32_t mads_drawn;
-	int capture_fd; /* or -1 */
+	struct sv_capture capture;
 	struct sv_hold_queue overtaken;
 	/*
 	 * A dropped ACK is sent after all if the process leaves before it is asked again. It was then only late, and a

@@ -259,10 +259,10 @@ static void init_hold_queue(struct sv_hold_queue *queue, struct sv_inject *injec
 void sv_inject_init(struct sv_inject *inject, struct sv_datapath *datapath)
 {
 	inject->service = (struct sv_service){ .exiting = drain, .close = close_tap };
-	inject->tap = (struct sv_tap){ tap_send, tap_deliver, tap_input };
+	inject->tap = (struct sv_tap){ tap_send, tap_deliver, tap_input, sv_delay_queue_write_capture };
 	inject->datapath = datapath;
 	inject->node = datapath->node;
-	inject->capture_fd = -1;
+	inject->capture.fd = -1;
 	init_hold_queue(&inject->overtaken, inject, OVERTAKE_WITHIN);
 	init_hold_queue(&inject->dropped_acks, inject, LATE_ACK_WITHIN);
 	datapath->services[SV_SERVICE_TAP] = &inject->service;

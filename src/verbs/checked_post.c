@@ -34,6 +34,7 @@ void sv_checked_unlock(void)
 	if (!io->lock.depth)
 		sv_progress_flush(io, true);
 	sv_unlock_fairly(&io->lock);
+	sv_datapath_unlocked(io->datapath);
 	pthread_setcancelstate(state, NULL);
 }
 

@@ -1,8 +1,7 @@
 /* The UDP link's life and its data path. */
 #include "link/roce/wire_state.h"
 
-#include "core/address.h"
-
+#include "core/qp.h"
 #include "device/port.h"
 #include "os/system.h"
 
@@ -95,7 +94,8 @@ void sv_wire_close(struct sv_wire *wire, bool forked)
 }
 
 /* The kernel refuses a packet only when it is flushed, so the news goes with the next one for that address. */
-static sv_cold enum sv_sent report_failure(struct sv_wire *wire, const struct sv_path *path, const struct sv_pkt *pkt)
+static sv_cold enum sv_sent report_failure(struct sv_wire *wire, const struct sv_device *device,
+					   const struct sv_path *path, const struct sv_pkt *pkt)
 {
 	struct sv_udp_failure *failure = &wire->tx.failure;
 	size_t outer = (sv_path_is_ipv4(path) ? SV_IPV4_HEADER : SV_IPV6_HEADER) + SV_UDP_HEADER;
@@ -105,7 +105,11 @@ static sv_cold enum sv_sent report_failure(struct sv_wire *wire, const struct sv
 		return SV_SENT;
 	sv_refuse(sv_thread_why(), SV_DROPPED, "cannot send from %s to %s: ", sv_gid_text(path->sgid).text,
 		  sv_gid_text(path->dgid).text);
-	if (failure->error == EMSGSIZE)
+	if (failure->error == EMSGSIZE && pkt->length > sv_mtu_bytes(device->active_mtu))
+		sv_why_add(sv_thread_why(),
+			   "its packets of %u bytes exceed the link's MTU: path_mtu is above active_mtu, %u bytes",
+			   pkt->length, sv_mtu_bytes(device->active_mtu));
+	else if (failure->error == EMSGSIZE)
 		sv_why_add(sv_thread_why(), "packets of %zu bytes exceed the link's MTU; lower path_mtu",
 			   outer + failure->size);
 	else if (failure->error == EAFNOSUPPORT)
@@ -174,7 +178,7 @@ enum sv_sent sv_wire_send(struct sv_wire *wire, struct sv_device *device, const 
 	if (sv_likely(!wire->tx.failure.error) || sent == SV_SEND_FAULT)
 		return sent;
 	/* A group may be meant for this host alone. */
-	return route->kind == SV_ROUTE_GROUP ? SV_SENT : report_failure(wire, &route->path, pkt);
+	return route->kind == SV_ROUTE_GROUP ? SV_SENT : report_failure(wire, device, &route->path, pkt);
 }
 
 void sv_wire_flush(struct sv_wire *wire, bool idle)
