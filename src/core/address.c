@@ -22,12 +22,17 @@ int sv_gid_index(const struct sv_device *device, const uint8_t gid[16])
 	return -1;
 }
 
+int sv_check_port_of(struct sv_adapter *adapter, const char *name, uint32_t port, unsigned count)
+{
+	if (port >= 1 && port <= count)
+		return 0;
+	return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "%s is %u; ports count from 1, and phys_port_cnt is %u",
+			 name, port, count);
+}
+
 int sv_check_port(struct sv_adapter *adapter, const char *name, uint32_t port)
 {
-	if (port == 1)
-		return 0;
-	return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "%s is %u; ports count from 1, and phys_port_cnt is 1", name,
-			 port);
+	return sv_check_port_of(adapter, name, port, 1);
 }
 
 static int with_gid_table(const struct sv_device *device, int error)

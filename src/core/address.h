@@ -25,6 +25,7 @@ static inline bool sv_gid_in_use(const struct sv_gid *gid)
 int sv_gid_index(const struct sv_device *device, const uint8_t gid[16]);
 
 int sv_check_port(struct sv_adapter *adapter, const char *name, uint32_t port);
+int sv_check_port_of(struct sv_adapter *adapter, const char *name, uint32_t port, unsigned count);
 int sv_route_create(struct sv_device *device, const struct ibv_ah_attr *attr, struct sv_route *route);
 int sv_ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct sv_ah **made);
 void sv_ah_destroy(struct sv_ah *ah);

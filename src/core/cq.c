@@ -20,7 +20,7 @@ static int check_depth(struct sv_adapter *adapter, int64_t depth)
 	return sv_check_limit(adapter, "cqe", (uint64_t)depth, "max_cqe", adapter->limits.max_cqe);
 }
 
-static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr, uint32_t flags)
+int sv_cq_check_attr(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr, uint32_t flags)
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
 	uint64_t known = KNOWN_WC_FLAGS & adapter->limits.cq_wc_flags;
@@ -122,7 +122,7 @@ int sv_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
-	int error = check_attr(context, attr, flags);
+	int error = sv_cq_check_attr(context, attr, flags);
 	struct sv_cq *cq = error ? NULL : SV_OBJECT_CREATE(context, SV_KIND_CQ, struct sv_cq, &error);
 
 	if (!cq)

@@ -81,6 +81,7 @@ static inline struct sv_cq *sv_cq_of(void *cq)
 		(cq) && (cq)->ibv.channel ? &((struct sv_comp_channel *)(cq)->ibv.channel)->binding : NULL,            \
 		(cq) ? sv_pd_binding((cq)->parent_domain) : NULL
 
+int sv_cq_check_attr(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr, uint32_t flags);
 int sv_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr, bool extended,
 		 struct sv_cq **made);
 void sv_cq_destroy(struct sv_cq *cq);

@@ -78,6 +78,27 @@ static int check_caps(struct sv_adapter *adapter, const struct ibv_qp_cap *cap)
 			      limits->max_inline_data);
 }
 
+/* A QP with no receive queue ignores what is asked for one. */
+static struct ibv_qp_cap caps_asked(const struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_qp_cap cap = attr->cap;
+
+	if (attr->qp_type == IBV_QPT_XRC_SEND || attr->srq)
+		cap.max_recv_wr = cap.max_recv_sge = 0;
+	return cap;
+}
+
+int sv_qp_check_attr(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	struct sv_adapter *adapter = sv_adapter_of(context);
+	struct ibv_qp_cap cap = caps_asked(attr);
+	int error;
+
+	if ((error = sv_qp_check_extensions(adapter, attr)) || (error = check_objects(context, attr)))
+		return error;
+	return check_caps(adapter, &cap);
+}
+
 static int create_queues(struct sv_qp *qp, struct ibv_qp_cap *cap, bool receives)
 {
 	struct sv_adapter *adapter = qp->adapter;
@@ -139,15 +160,13 @@ int sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, 
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
 	bool initiator = attr->qp_type == IBV_QPT_XRC_SEND, receives = !initiator && !attr->srq;
-	struct ibv_qp_cap cap = attr->cap;
+	struct ibv_qp_cap cap = caps_asked(attr);
 	struct sv_qp *qp;
 	uint32_t number;
 	int error;
 
-	if (!receives)
-		cap.max_recv_wr = cap.max_recv_sge = 0;
-	if ((error = sv_qp_check_extensions(adapter, attr)) || (error = check_objects(context, attr)) ||
-	    (error = check_caps(adapter, &cap)) || !(qp = SV_OBJECT_CREATE(context, SV_KIND_QP, struct sv_qp, &error)))
+	if ((error = sv_qp_check_attr(context, attr)) ||
+	    !(qp = SV_OBJECT_CREATE(context, SV_KIND_QP, struct sv_qp, &error)))
 		return error;
 	number = sv_qp_number_take(bind_parts(adapter, attr), qp);
 	sv_qp_init(qp, sv_shard_numbering(adapter, number), sv_context_of(context)->device, attr->qp_type,
@@ -213,13 +232,18 @@ void sv_qp_keep_text(char **kept, const char *text, size_t length)
 		(*kept)[i] = (char)((text[i] >= ' ' && text[i] <= '~') || text[i] == '\n' ? text[i] : '?');
 }
 
-struct sv_qp_name sv_qp_name(const struct sv_qp *qp)
+struct sv_qp_name sv_qp_name_of(uint32_t number, uint32_t dest_qp_num)
 {
 	struct sv_qp_name name;
 
-	if (qp->attr.dest_qp_num)
-		snprintf(name.text, sizeof(name.text), "QP %u (dest_qp_num %u)", qp->ibv.qp_num, qp->attr.dest_qp_num);
+	if (dest_qp_num)
+		snprintf(name.text, sizeof(name.text), "QP %u (dest_qp_num %u)", number, dest_qp_num);
 	else
-		snprintf(name.text, sizeof(name.text), "QP %u", qp->ibv.qp_num);
+		snprintf(name.text, sizeof(name.text), "QP %u", number);
 	return name;
+}
+
+struct sv_qp_name sv_qp_name(const struct sv_qp *qp)
+{
+	return sv_qp_name_of(qp->ibv.qp_num, qp->attr.dest_qp_num);
 }

@@ -303,6 +303,8 @@ void sv_qp_destroy(struct sv_qp *qp);
 /* Sets up a zeroed QP that has no queues yet. */
 void sv_qp_init(struct sv_qp *qp, struct sv_shard *shard, struct sv_device *device, enum ibv_qp_type type,
 		struct sv_qp_record *record);
+/* All that sv_qp_create() asks of its arguments. */
+int sv_qp_check_attr(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr);
 /* Checks the parts of `attr` that do not depend on the type. */
 int sv_qp_check_extensions(struct sv_adapter *adapter, const struct ibv_qp_init_attr_ex *attr);
 
@@ -315,6 +317,7 @@ struct sv_qp_name {
 };
 /* "QP 65539 (dest_qp_num 131074)" */
 sv_noinline struct sv_qp_name sv_qp_name(const struct sv_qp *qp);
+struct sv_qp_name sv_qp_name_of(uint32_t number, uint32_t dest_qp_num);
 
 /* shard.c. The first gives the QP another turn at sending, soon; the second, once its link may have room. */
 void sv_qp_schedule(struct sv_qp *qp);
@@ -326,6 +329,10 @@ int sv_qp_check_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mas
 
 /* qp_state.c */
 int sv_qp_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask);
+/* The part of an attr_mask that counts for this type. */
+int sv_qp_mask_for(enum ibv_qp_type type, int mask);
+/* Copies the attributes in the mask, but for the state. */
+void sv_qp_take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask);
 /* Takes on attributes that were checked already, and enters their state. */
 void sv_qp_apply(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 /* Moves the expected PSN past the direct copies that the peer has made since the last call. Returns whether it did. */

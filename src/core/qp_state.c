@@ -9,7 +9,7 @@ enum {
 	PSN_MASK = 0xffffff
 };
 
-static void take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask)
+void sv_qp_take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask)
 {
 #define TAKE(bit, field) (to->field = mask & (bit) ? from->field : to->field)
 	TAKE(IBV_QP_ACCESS_FLAGS, qp_access_flags);
@@ -201,7 +201,7 @@ void sv_qp_apply(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 	if (to == IBV_QPS_SQD && qp->state != IBV_QPS_SQD)
 		qp->attr.en_sqd_async_notify = 0;
-	take_attributes(&qp->attr, attr, mask);
+	sv_qp_take_attributes(&qp->attr, attr, mask);
 	if (mask & IBV_QP_AV)
 		sv_route_create(qp->device, &attr->ah_attr, &qp->route);
 	if ((mask & IBV_QP_AV) || (to == IBV_QPS_RTR && qp->state == IBV_QPS_INIT)) {
@@ -217,15 +217,21 @@ void sv_qp_apply(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	enter(qp, to);
 }
 
+/* Linux drops the attributes of XRC's other half before it checks, and perftest relies on that. */
+int sv_qp_mask_for(enum ibv_qp_type type, int mask)
+{
+	if (type == IBV_QPT_XRC_SEND)
+		mask &= ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+	if (type == IBV_QPT_XRC_RECV)
+		mask &= ~(IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+	return mask;
+}
+
 int sv_qp_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	int error;
 
-	/* Linux drops the attributes of XRC's other half before it checks, and perftest relies on that. */
-	if (qp->ibv.qp_type == IBV_QPT_XRC_SEND)
-		mask &= ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-	if (qp->ibv.qp_type == IBV_QPT_XRC_RECV)
-		mask &= ~(IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+	mask = sv_qp_mask_for(qp->ibv.qp_type, mask);
 	/* Peers are waited out first, while the QP is whole and the lock can be left. */
 	sv_record_withdraw(&qp->record->version);
 	qp->adapter->ops->revoke(qp->adapter, 0, qp, true);

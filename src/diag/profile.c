@@ -3,6 +3,7 @@
 
 #include "diag/scan.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -179,4 +180,36 @@ bool sv_profile_parse(const char *text, size_t length, struct sv_limits *limits,
 	draft.max_sge_rd = (uint32_t)sv_min(draft.max_sge_rd, draft.max_sge);
 	*limits = draft;
 	return true;
+}
+
+static uint64_t value_of(const struct key *key, const struct sv_limits *limits)
+{
+	const void *field = (const char *)limits + key->offset;
+
+	if (key->kind == SWITCH)
+		return *(const bool *)field;
+	return key->kind == WIDE_LIMIT ? *(const uint64_t *)field : *(const uint32_t *)field;
+}
+
+void sv_profile_write(FILE *out, const struct sv_limits *limits)
+{
+	for (const struct key *key = keys; key < keys + SV_COUNT(keys); key++) {
+		bool hex = key->kind == VENDOR || key->kind == MASK || key->kind == WIDE_LIMIT;
+		uint64_t value = value_of(key, limits);
+		struct sv_limits trial = sv_default_limits;
+		char text[24];
+
+		if (value == value_of(key, &sv_default_limits))
+			continue;
+		if (key->kind == SWITCH)
+			snprintf(text, sizeof(text), "%s", value ? "yes" : "no");
+		else
+			snprintf(text, sizeof(text), hex ? "%#" PRIx64 : "%" PRIu64, value);
+		const char *takes = set(key, sv_slice_of(text), &trial);
+
+		if (takes)
+			fprintf(out, "# %s = %s, but a profile takes %s\n", key->name, text, takes);
+		else
+			fprintf(out, "%s = %s\n", key->name, text);
+	}
 }

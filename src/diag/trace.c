@@ -70,3 +70,8 @@ void sv_trace_end(const char *call, int error, bool has_cause)
 		sv_log_trace("%s: %s%s", call, error ? sv_errno_name(error) : "ok", notes);
 	notes[0] = '\0';
 }
+
+void sv_trace_cm_event(const char *name, int status, const void *id)
+{
+	sv_log_trace("%s with status %d on id %p", name, status, id);
+}

@@ -14,5 +14,7 @@ void sv_trace_qp_change(const struct ibv_qp_attr *attr, int mask);
 /* `has_cause` tells a real failure with EAGAIN from a descriptor that had nothing to read. */
 void sv_trace_end(const char *call, int error, bool has_cause);
 
+void sv_trace_cm_event(const char *name, int status, const void *id);
+
 /* "EINVAL" */
 const char *sv_errno_name(int error);

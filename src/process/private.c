@@ -6,6 +6,7 @@
 #include "diag/call_faults.h"
 #include "diag/log.h"
 #include "diag/tombstones.h"
+#include "diag/trace.h"
 #include "process/runtime.h"
 
 #include <stdio.h>
@@ -43,7 +44,7 @@ static void explain(const char *call, int error)
 
 static void trace_event(const struct rdma_cm_event *event, const char *name)
 {
-	sv_log_trace("%s with status %d on id %p", name, event->status, (void *)event->id);
+	sv_trace_cm_event(name, event->status, event->id);
 }
 
 static void leave(const char *call, int error)

@@ -1,6 +1,6 @@
 /* Regions, windows and device memory. Nothing is pinned, so every region behaves as an on-demand one does. */
 #include "diag/posted_wrs.h"
-#include "os/recovery.h"
+#include "diag/unusable.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/ops.h"
@@ -24,14 +24,7 @@ static int check_mapped(const struct sv_region *region)
 
 	memory = sv_memory_check(region->address, region->length, write, &where);
 	sv_resume(&sv_rt.datapath, &holds);
-	if (memory == SV_MEMORY_USABLE)
-		return 0;
-	return sv_refuse(sv_thread_why(), SV_UNMAPPED,
-			 "of %" PRIu64 " bytes at %#" PRIxPTR ", those from %#" PRIx64 " are %s", region->length,
-			 (uintptr_t)region->address, where,
-			 memory == SV_MEMORY_UNMAPPED ? "not mapped"
-			 : write                      ? "read-only, and access has IBV_ACCESS_LOCAL_WRITE"
-						      : "not readable");
+	return memory == SV_MEMORY_USABLE ? 0 : sv_refuse_unusable(region, memory, where);
 }
 
 static int check(struct sv_region *region)

@@ -61,8 +61,7 @@ static struct ibv_qp *create(const char *verb, struct ibv_context *context, stru
 		sv_held_back_drop(&sv_rt.node.adapter);
 	else if (sv_thread_why()->text[0] && sv_thread_why()->reason == SV_OVER_LIMIT)
 		sv_held_back_add(&sv_rt.node.adapter, verb);
-	sv_call_note(", as %s with max_send_wr %u and max_recv_wr %u", sv_qp_type_name(attr->qp_type),
-		     attr->cap.max_send_wr, attr->cap.max_recv_wr);
+	sv_trace_new_qp(attr->qp_type, &attr->cap);
 	return sv_call_end_with(verb, error, qp);
 }
 
@@ -160,17 +159,6 @@ static int modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask, bo
 	return 0;
 }
 
-static void note_change(const struct ibv_qp_attr *attr, int mask)
-{
-	char names[SV_FLAG_NAMES_SIZE];
-
-	if (mask & IBV_QP_STATE)
-		sv_call_note(", to %s", sv_qp_state_name(attr->qp_state));
-	if (mask & IBV_QP_DEST_QPN)
-		sv_call_note(", dest_qp_num %u", attr->dest_qp_num);
-	sv_call_note(", with %s", sv_qp_mask_names((unsigned)mask, names, sizeof(names)));
-}
-
 SV_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
 	sv_vendor_hold(qp);
@@ -178,8 +166,7 @@ SV_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int att
 	struct consumers locked = resets ? lock_consumers(sv_qp_of(qp)) : (struct consumers){ 0 };
 	int error = sv_call_begin(__func__, qp);
 
-	if (sv_log_tracing())
-		note_change(attr, attr_mask);
+	sv_trace_qp_change(attr, attr_mask);
 	if (!error)
 		error = modify(sv_qp_of(qp), attr, attr_mask, resets);
 	unlock_consumers(locked);
