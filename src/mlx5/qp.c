@@ -81,7 +81,7 @@ static int post_request(struct sv_qp_ring *qp, uint8_t opcode, struct sv_parsed_
 
 static bool has_stopped(const struct sv_qp_ring *qp)
 {
-	return qp->failing || qp->stopped || ((struct ibv_qp *)qp->ring.object)->state == IBV_QPS_ERR;
+	return qp->failing || qp->stopped || qp->state == IBV_QPS_ERR;
 }
 
 static int execute(struct sv_qp_ring *qp, const struct mlx5_wqe_ctrl_seg *control, struct sv_why *why)
@@ -144,7 +144,7 @@ sv_noinline sv_flatten bool sv_qp_ring_take_sends(struct sv_qp_ring *qp)
 {
 	uint16_t end = (uint16_t)sv_doorbell_read(&qp->ring, MLX5_SND_DBR), first = qp->source.counter;
 
-	if (((struct ibv_qp *)qp->ring.object)->state < IBV_QPS_RTS)
+	if (qp->state < IBV_QPS_RTS)
 		return false;
 	while (qp->source.counter != end && qp->posted - qp->freed < qp->depth)
 		qp->source.counter += (uint16_t)take_send(qp, (uint16_t)(end - qp->source.counter));
@@ -166,8 +166,11 @@ bool sv_qp_ring_complete_send(struct sv_qp_ring *qp, const struct ibv_wc *wc, ui
 	return slot->signaled || wc->status;
 }
 
-void sv_qp_ring_reset(struct sv_qp_ring *qp)
+void sv_qp_ring_modified(struct sv_qp_ring *qp, bool was_reset)
 {
+	qp->state = ((struct ibv_qp *)qp->ring.object)->state;
+	if (!was_reset)
+		return;
 	atomic_store_explicit(&qp->ring.doorbells->record[MLX5_SND_DBR], 0, memory_order_relaxed);
 	atomic_store_explicit(&qp->ring.doorbells->record[MLX5_RCV_DBR], 0, memory_order_relaxed);
 	qp->source.counter = 0;
@@ -195,6 +198,7 @@ static int map(struct sv_qp_ring *qp, struct ibv_qp *ibv)
 	if (error)
 		return error;
 	qp->source = (struct sv_wqe_source){ .qp_num = ibv->qp_num, .datagram = ibv->qp_type == IBV_QPT_UD };
+	qp->state = ibv->state;
 	qp->depth = attr.cap.max_send_wr;
 	qp->max_sge = attr.cap.max_send_sge;
 	if (qp->depth)

@@ -34,7 +34,7 @@ static sv_noinline void post_to_qp(struct sv_qp_ring *qp)
 	struct ibv_sge sges[SV_WQE_MOST_SEGMENTS];
 	struct ibv_recv_wr wr = { .sg_list = sges }, *bad;
 
-	while (ibv->state != IBV_QPS_RESET && has_entry(&qp->ring, receives)) {
+	while (qp->state != IBV_QPS_RESET && has_entry(&qp->ring, receives)) {
 		wr.wr_id = sv_wr_id(&qp->ring, SV_ENTRY_RECEIVE, receives->taken);
 		wr.num_sge = sv_wqe_parse_scatter(entry_at(receives, receives->taken), receives->max_sge, sges);
 		if (ibv_post_recv(ibv, &wr, &bad))

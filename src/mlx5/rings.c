@@ -245,8 +245,8 @@ static void release(const void *object, enum sv_vendor_outcome outcome)
 			ring->holds--;
 			if (outcome == SV_VENDOR_DESTROYED)
 				sv_ring_destroy(ring, ring->context == object);
-			else if (outcome == SV_VENDOR_RESET)
-				sv_qp_ring_reset((struct sv_qp_ring *)ring);
+			else if (kind == SV_RING_QP)
+				sv_qp_ring_modified((struct sv_qp_ring *)ring, outcome == SV_VENDOR_RESET);
 		}
 	}
 	if (outcome == SV_VENDOR_DESTROYED)

@@ -79,6 +79,7 @@ struct sv_send_slot {
 
 struct sv_qp_ring {
 	struct sv_ring ring;
+	enum ibv_qp_state state;     /* as the program last set it */
 	struct sv_wqe_source source; /* its counter is the next block to read */
 	uint32_t blocks, depth, max_sge;
 	uint32_t posted, freed, last_signaled; /* ordinals in the verbs queue */
@@ -158,7 +159,7 @@ int sv_qp_ring_expose(struct ibv_qp *qp, struct mlx5dv_qp *out);
 bool sv_qp_ring_take_sends(struct sv_qp_ring *qp);
 /* False if the program did not ask for this completion. */
 bool sv_qp_ring_complete_send(struct sv_qp_ring *qp, const struct ibv_wc *wc, uint16_t counter, struct mlx5_cqe64 *cqe);
-void sv_qp_ring_reset(struct sv_qp_ring *qp);
+void sv_qp_ring_modified(struct sv_qp_ring *qp, bool was_reset);
 void sv_qp_ring_end(struct sv_qp_ring *qp, bool with_context);
 
 /* receive.c */
