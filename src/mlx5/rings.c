@@ -105,10 +105,15 @@ static unsigned poll_for_packets(void)
 	return cq && is_live(&cq->ring) ? sv_cq_ring_fill(cq) : 0;
 }
 
+static bool there_are_rings(void)
+{
+	/* Pairs with the release in sv_ring_map(): a thread that has made no ring finds the library started. */
+	return atomic_load_explicit(&sv_rings.mapped_count, memory_order_acquire);
+}
+
 static bool enter_if_free(void)
 {
-	return atomic_load_explicit(&sv_rings.mapped_count, memory_order_relaxed) &&
-	       !sv_lock_is_wanted(&sv_rings.lock) && sv_lock_try(&sv_rings.lock);
+	return there_are_rings() && !sv_lock_is_wanted(&sv_rings.lock) && sv_lock_try(&sv_rings.lock);
 }
 
 sv_flatten unsigned sv_rings_poll(void)
@@ -128,7 +133,13 @@ sv_flatten unsigned sv_rings_poll(void)
 	return count;
 }
 
-void sv_rings_submit(void)
+void sv_rings_expect_send(void)
+{
+	if (there_are_rings())
+		sv_rings.verbs->expect_reply();
+}
+
+sv_flatten void sv_rings_submit(void)
 {
 	if (!enter_if_free())
 		return;
@@ -150,7 +161,7 @@ static bool tick(void)
 
 void sv_rings_catch_up(void)
 {
-	if (!atomic_load_explicit(&sv_rings.mapped_count, memory_order_relaxed))
+	if (!there_are_rings())
 		return;
 	sv_lock(&sv_rings.lock);
 	move_all();
@@ -182,7 +193,7 @@ int sv_ring_map(struct sv_ring *ring, size_t bytes)
 	ring->doorbells = (struct sv_doorbells *)pages + ring->id % DOORBELL_PLACES;
 	ring->entries = (uint8_t *)pages + SV_DOORBELL_PAGE;
 	ring->mapped = SV_DOORBELL_PAGE + bytes;
-	if (!atomic_fetch_add_explicit(&sv_rings.mapped_count, 1, memory_order_relaxed))
+	if (!atomic_fetch_add_explicit(&sv_rings.mapped_count, 1, memory_order_release))
 		sv_rings.verbs->set_ticker(tick);
 	return 0;
 }

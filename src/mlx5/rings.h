@@ -128,18 +128,20 @@ static inline uint32_t sv_doorbell_read(const struct sv_ring *ring, unsigned whi
 	return be32toh(atomic_load_explicit(&ring->doorbells->record[which], memory_order_acquire));
 }
 
-/* rings.c. These four need no lock. */
+/* rings.c. These need no lock. */
 
 /* Whether the run asked for the interface. Nothing else here may be used until this has been true. */
 bool sv_rings_start(void);
 /* A turn for a program that is polling. Returns the completions that it wrote. */
 unsigned sv_rings_poll(void);
+/* A hint that the program is about to write a request. */
+void sv_rings_expect_send(void);
 /* Only passes on what the program has written. */
 void sv_rings_submit(void);
 /* Leaves nothing for later, even if that means waiting for the lock. */
 void sv_rings_catch_up(void);
 
-/* All else is called with the lock. */
+/* From here on, all is called with the lock. */
 struct sv_ring *sv_ring_find(enum sv_ring_kind kind, const void *object);
 /* `size` is that of the struct which begins with the ring. NULL if memory is short. */
 void *sv_ring_create(enum sv_ring_kind kind, size_t size, void *object, struct ibv_context *context);

@@ -161,6 +161,8 @@ static sv_always_inline void *cached_next(void *_Atomic *cache, const char *name
 void *ucp_tag_send_nbx(void *ep, const void *buffer, size_t count, uint64_t tag, const void *param)
 {
 	__typeof__(ucp_tag_send_nbx) *next = cached_next(&next_send, __func__, __builtin_return_address(0));
+
+	sv_rings_expect_send();
 	void *request = next(ep, buffer, count, tag, param);
 
 	sv_rings_submit();

@@ -1,6 +1,7 @@
 /* What libibverbs does for a vendor's library, and where it tells that library of the program's calls. */
 #include "verbs/vendor.h"
 
+#include "datapath/fastpath.h"
 #include "datapath/progress.h"
 #include "datapath/thread.h"
 #include "diag/log.h"
@@ -141,6 +142,12 @@ static bool cq_is_empty(const struct ibv_cq *ibv)
 	return !sv_cq_has(cq, sv_cq_oldest(cq));
 }
 
+static void expect_reply(void)
+{
+	for (unsigned i = 0; i < SV_SHARDS; i++)
+		sv_fastpath_expect_reply(&sv_rt.datapath.io[i]);
+}
+
 static void notify(struct ibv_cq *ibv)
 {
 	struct sv_cq *cq = sv_cq_of(ibv);
@@ -192,6 +199,7 @@ const struct sv_vendor_services *sv_vendor_table(const char *build, size_t size)
 		.explain = explain,
 		.post_nop = post_nop,
 		.cq_is_empty = cq_is_empty,
+		.expect_reply = expect_reply,
 		.notify = notify,
 		.ignores_overrun = ignores_overrun,
 		.tag_cq = tag_cq,

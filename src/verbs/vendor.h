@@ -39,6 +39,8 @@ struct sv_vendor_services {
 	int (*post_nop)(struct ibv_qp *qp, uint64_t wr_id, unsigned send_flags, const struct sv_why *failure);
 	/* Unlike a poll, this does not make the caller the one who receives. */
 	bool (*cq_is_empty)(const struct ibv_cq *cq);
+	/* A hint, about 40 ns ahead, that a send to the peer last heard from may follow. */
+	void (*expect_reply)(void);
 	/* Raises the CQ's event, if it is armed. */
 	void (*notify)(struct ibv_cq *cq);
 
