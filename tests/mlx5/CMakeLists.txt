@@ -1,3 +1,8 @@
+# The root of the portable builds has no libmlx5 to link to.
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
 find_library(SYSTEM_MLX5 mlx5 REQUIRED)
 
 sv_program(mlx5_cases SOURCES driver.c error_test.c object_test.c tag_test.c transfer_test.c ../diag/said.c
