@@ -16,6 +16,8 @@ bench_program(polling bench_device)
 bench_program(scale bench_device)
 bench_program(threads bench_device Threads::Threads)
 bench_program(no_attach bench_harness)
+bench_program(streams bench_device)
+bench_program(delay_line bench_harness)
 
 find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND AND NOT SOFTVERBS_SANITIZE)

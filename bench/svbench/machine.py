@@ -33,6 +33,14 @@ LOOPBACK = Host("127.0.0.1")
 
 
 @dataclass(frozen=True)
+class Link:
+    """A veth, with a delay or a bottleneck if these are not 0."""
+
+    round_trip_ms: int = 0
+    megabits: int = 0
+
+
+@dataclass(frozen=True)
 class Process:
     popen: "subprocess.Popen[bytes]"
     command: Command
@@ -71,6 +79,12 @@ class Process:
         return any(fields[1].endswith(f":{port:04X}") and fields[3] == "0A" for fields in sockets)
 
 
+def reported(output: str) -> dict[str, float]:
+    """The figures that one of the benchmark's own programs printed."""
+    lines = (line.split() for line in output.splitlines())
+    return {fields[0]: float(fields[1]) for fields in lines if len(fields) == 3 and fields[1][0].isdigit()}
+
+
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((LOOPBACK.address, 0))
@@ -88,6 +102,7 @@ class Machine(ExitStack):
         self.effort = effort
         self.patience = patience
         self.cpus = sorted(os.sched_getaffinity(0))[:2]
+        self._links: dict[Link, tuple[Host, Host]] = {}
         self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="softverbs-bench.")))
 
     def iterations(self, count: int) -> str:
@@ -148,24 +163,38 @@ class Machine(ExitStack):
         pid = str(holder.popen.pid)
         return pid, ("nsenter", "--target", pid, "--user", "--net", "--preserve-credentials")
 
-    @cached_property
-    def veth(self) -> tuple[Host, Host]:
+    def link(self, kind: Link) -> tuple[Host, Host]:
         """Two unprivileged network namespaces, joined at MTU 9000."""
-        _, first = self._namespace(["unshare", "--map-root-user", "--net"])
+        if kind not in self._links:
+            self._links[kind] = self._make_link(kind, len(self._links))
+        return self._links[kind]
+
+    def _make_link(self, kind: Link, number: int) -> tuple[Host, Host]:
+        first_pid, first = self._namespace(["unshare", "--map-root-user", "--net"])
         pid, second = self._namespace([*first, "unshare", "--net"])
-        hosts = (Host("10.99.0.1", first, "server"), Host("10.99.0.2", second, "client"))
-        self.run([*first, "ip", "link", "add", "veth0", "type", "veth", "peer", "name", "veth0", "netns", pid])
+        hosts = (Host("10.99.0.1", first, f"server{number}"), Host("10.99.0.2", second, f"client{number}"))
+        if kind.round_trip_ms:
+            command = [str(self.build / "bench/delay_line"), "veth0", "9000", str(kind.round_trip_ms), first_pid, pid]
+            line = self.enter_context(self.start([*first, "setpriv", "--pdeathsig", "KILL", *command]))
+            line.wait_until(lambda: "ready" in line.log.read_text(), self.patience)
+        else:
+            self.run([*first, "ip", "link", "add", "veth0", "type", "veth", "peer", "name", "veth0", "netns", pid])
         for host in hosts:
             self.run([*host.enter, "ip", "address", "add", f"{host.address}/24", "dev", "veth0"])
             self.run([*host.enter, "ip", "link", "set", "veth0", "mtu", "9000", "up"])
             self.run([*host.enter, "ip", "link", "set", "lo", "up"])
+        if kind.megabits:
+            bucket = ["tbf", "rate", f"{kind.megabits}mbit", "burst", "128k", "latency", "10ms"]
+            self.run([*second, "tc", "qdisc", "add", "dev", "veth0", "root", *bucket])
         return hosts
+
+    @property
+    def veth(self) -> tuple[Host, Host]:
+        return self.link(Link())
 
     def program(self, name: str, arguments: Command, launcher: Command = ()) -> dict[str, float]:
         """Runs one of the benchmark's own programs, which pin themselves."""
-        output = self.run([*launcher, str(self.build / "bench" / name), *arguments])
-        lines = (line.split() for line in output.splitlines())
-        return {fields[0]: float(fields[1]) for fields in lines if len(fields) == 3 and fields[1][0].isdigit()}
+        return reported(self.run([*launcher, str(self.build / "bench" / name), *arguments]))
 
     @cached_property
     def cycles_per_ns(self) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from .machine import LOOPBACK, Failed, Machine, Process, free_port
+from .machine import LOOPBACK, Failed, Link, Machine, Process, free_port, reported
 
 Figures = dict[str, float]
 CLOCK_MONOTONIC_COARSE = 6
@@ -191,4 +191,39 @@ class Iperf:
         client = ["iperf3", "--client", machine.veth[0].address, "--port", str(port), "--json"]
         client += ["--bytes", f"{machine.iterations(self.mebibytes)}M"]
         output = machine.run_pair((server, client), lambda process: process.listens_on(port), machine.veth)
+        return {"bandwidth": json.loads(output)["end"]["sum_received"]["bits_per_second"] / 8e9}
+
+
+@dataclass(frozen=True)
+class Streams:
+    """WRITEs on many QPs across a link, for a time. See streams.c."""
+
+    link: Link
+    qps: int
+    size: int
+    milliseconds: int
+
+    def run(self, machine: Machine) -> Figures:
+        port, hosts = free_port(), machine.link(self.link)
+        arguments = [str(port), str(self.qps), str(self.size), machine.iterations(self.milliseconds)]
+        server, client = (
+            [*machine.launcher(host, ["--roce"]), str(machine.build / "bench/streams"), *arguments] for host in hosts
+        )
+        commands = (server, [*client, hosts[0].address])
+        return reported(machine.run_pair(commands, lambda process: process.listens_on(port), hosts))
+
+
+@dataclass(frozen=True)
+class TcpStreams:
+    """TCP across a link, after a warm-up of a second, with the socket buffers that softverbs gets."""
+
+    link: Link
+
+    def run(self, machine: Machine) -> Figures:
+        port, hosts = free_port(), machine.link(self.link)
+        limits = (int(Path(f"/proc/sys/net/core/{name}").read_text()) for name in ("rmem_max", "wmem_max"))
+        server = ["iperf3", "--server", "--one-off", "--port", str(port)]
+        client = ["iperf3", "--client", hosts[0].address, "--port", str(port), "--json", "--omit", "1", "--time", "1"]
+        client += ["--window", str(min(16 << 20, *limits))]
+        output = machine.run_pair((server, client), lambda process: process.listens_on(port), hosts)
         return {"bandwidth": json.loads(output)["end"]["sum_received"]["bits_per_second"] / 8e9}

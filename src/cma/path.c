@@ -4,6 +4,7 @@
 #include "base/names.h"
 #include "core/address.h"
 #include "device/port.h"
+#include "os/netif.h"
 
 #include <endian.h>
 #include <infiniband/sa.h>
@@ -39,7 +40,9 @@ static void set_ends(struct sv_cma_id *id, const uint8_t local[16], const uint8_
 	id->endpoint.device_index = device->index;
 	id->gid_index = gid_index_for(device, local);
 	memcpy(shown->sgid.raw, device->gids[id->gid_index].raw, sizeof(shown->sgid));
-	memcpy(shown->dgid.raw, id->peer_is_here ? device->gids[gid_index_for(device, remote)].raw : remote,
+	memcpy(shown->dgid.raw,
+	       id->peer_is_here || sv_netif_is_loopback(remote) ? device->gids[gid_index_for(device, remote)].raw
+								: remote,
 	       sizeof(shown->dgid));
 	shown->pkey = htobe16(SV_CMA_PKEY);
 	id->endpoint.id.port_num = 1;
