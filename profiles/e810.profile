@@ -28,6 +28,7 @@ timestamps = no
 
 # From [2].
 max_inline_data = 101
+max_msg_sz = 0x7fffffff
 uc = no
 max_num_tags = 0
 max_dm_size = 0

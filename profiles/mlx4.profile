@@ -20,10 +20,15 @@ max_mcast_qp_attach = 248
 max_srq = 65472
 max_srq_wr = 16383
 max_srq_sge = 31
+global_atomics = no
 on_demand_paging = no
 
-# From [2]. The provider refuses more inline data than this; the adapter may allow a little less.
-max_inline_data = 1024
+# As with mlx5, whose profile has the sources.
+max_msg_sz = 0x40000000
+resize_srq = no
+
+# From [2]. By mlx4_set_sq_sizes(), an RC request of 1024 bytes has room for 928 inline.
+max_inline_data = 928
 max_num_tags = 0
 max_dm_size = 0
 atomic_write = no

@@ -4,6 +4,7 @@
 # [1] `ibv_devinfo -v` of a ConnectX-6 Lx, https://github.com/openucx/ucx/issues/10317
 # [2] `ibv_devinfo -v` of an mlx5 adapter, https://github.com/rapidsai/ucx-py/issues/361
 # [3] rdma-core 65, providers/mlx5, https://github.com/linux-rdma/rdma-core
+# [4] `ibv_devinfo -v` of a ConnectX-4 Lx, https://github.com/spdk/spdk/issues/3116
 #
 # These give no figure for max_num_tags or max_dm_size, which therefore stay at the device's own.
 
@@ -21,6 +22,7 @@ max_mcast_qp_attach = 240
 max_srq = 8388608
 max_srq_wr = 32767
 max_srq_sge = 31
+resize_srq = no
 
 # From [2].
 max_sge = 30
@@ -30,3 +32,9 @@ max_sge_rd = 30
 max_inline_data = 828
 max_tag_sge = 1
 atomic_write = no
+
+# From [4].
+max_msg_sz = 0x40000000
+
+# Linux's driver reports ATOMIC_HCA at most.
+global_atomics = no

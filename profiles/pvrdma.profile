@@ -4,7 +4,9 @@
 # [1] `ibv_devinfo -v` of a device with firmware 3.0.000, https://github.com/spdk/spdk/issues/2275
 # [2] rdma-core 65, providers/vmw_pvrdma, https://github.com/linux-rdma/rdma-core
 #
-# The hypervisor sets the limits. Those not given here, such as the SRQs', stay at the device's own.
+# The hypervisor sets the limits. Those not given here, such as the SRQs' and the largest message, stay at the
+# device's own. Atomics are those of the host's adapter at best.
+global_atomics = no
 
 ethernet = yes
 
@@ -18,9 +20,11 @@ max_cq = 4096
 max_cqe = 262144
 max_mr = 262144
 max_mw = 0
+resize_srq = no
 xrc = no
 
-# From [2]: the provider has only the classic verbs, for RC and UD.
+# From [2]: the provider has only the classic verbs, for RC and UD, and copies no inline data.
+max_inline_data = 0
 uc = no
 max_num_tags = 0
 max_dm_size = 0

@@ -25,6 +25,7 @@ max_srq = 917503
 max_srq_wr = 1048576
 max_srq_sge = 27
 max_msg_sz = 0x800000
+global_atomics = no
 max_num_tags = 0
 max_dm_size = 0
 xrc = no

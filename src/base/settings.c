@@ -12,6 +12,8 @@ const struct sv_setting sv_setting_table[] = {
 	  "join this fabric instead of the default one" },
 	{ "private", "SOFTVERBS_PRIVATE", NULL, SV_SETTING_FLAG, FIELD(private_fabric),
 	  "make a fresh fabric for this command" },
+	{ "any-user", "SOFTVERBS_ANY_USER", NULL, SV_SETTING_FLAG, FIELD(any_user),
+	  "with --private, let descendants change user" },
 	{ "roce", "SOFTVERBS_ROCE", "IFACE", SV_SETTING_INTERFACES, FIELD(roce),
 	  "reach other hosts by RoCEv2 on UDP port 4791" },
 	{ "wire-only", "SOFTVERBS_WIRE_ONLY", NULL, SV_SETTING_FLAG, FIELD(wire_only),
@@ -45,6 +47,7 @@ const struct sv_setting sv_setting_table[] = {
 	{ "pcap", "SOFTVERBS_PCAP", "FILE", SV_SETTING_FILE, FIELD(pcap), "capture all traffic for Wireshark" },
 	{ NULL, "SOFTVERBS_ROOT", "PROCESS", SV_SETTING_TEXT, FIELD(root), NULL },
 	{ NULL, "SOFTVERBS_RUN_DIR", "DIR", SV_SETTING_FILE, FIELD(run_dir), NULL },
+	{ NULL, "SOFTVERBS_ANY_USER_FABRIC", "DIR", SV_SETTING_FILE, FIELD(any_user_fabric), NULL },
 };
 
 static bool list_has(const char *list, const char *word)
@@ -152,6 +155,10 @@ bool sv_settings_read(struct sv_settings *settings, char *(*lookup)(const char *
 	if (settings->device_per_interface && (!settings->roce || settings->devices > 1)) {
 		snprintf(error, size, "--device-per-interface (SOFTVERBS_DEVICE_PER_INTERFACE) %s",
 			 settings->roce ? "decides the number of devices, so leave out --devices" : "needs --roce");
+		return false;
+	}
+	if (settings->any_user && !settings->private_fabric) {
+		snprintf(error, size, "--any-user (SOFTVERBS_ANY_USER) needs --private");
 		return false;
 	}
 	if (settings->wire_only && !settings->roce) {

@@ -7,7 +7,9 @@
 struct sv_settings {
 	const char *fabric; /* a name, or a directory if it has a slash */
 	bool private_fabric;
-	const char *roce; /* "1" for every interface, or names joined by commas */
+	bool any_user;
+	const char *any_user_fabric; /* the one that the launcher made for --any-user, which has no one owner */
+	const char *roce;            /* "1" for every interface, or names joined by commas */
 	bool wire_only;
 	bool no_offload;
 	bool device_per_interface; /* `devices` then follows from the interfaces */
@@ -55,7 +57,7 @@ struct sv_setting {
 	const char *help;
 };
 
-#define SV_SETTING_COUNT 22
+#define SV_SETTING_COUNT 24
 extern const struct sv_setting sv_setting_table[SV_SETTING_COUNT];
 
 /* Reads every variable through `lookup`, usually getenv. On a bad value, says why in `error` and returns false. */

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "base/settings.h"
 
@@ -79,16 +80,30 @@ int sv_exec_command(char **command);
 
 /* Runs the command as a child, passes signals on, and returns its wait status. */
 int sv_supervise_command(char **command);
+/* After that: whether any of them lives on, as a daemon does. */
+bool sv_command_left_descendants(void);
 
 /* The exit status for a wait status. If a signal ended the command, that signal ends this process too. */
 int sv_end_like(int wait_status);
 
 /* A directory that lasts as long as one command. */
 struct sv_run_dir {
-	char path[PATH_MAX];
-	int fd; /* locked, which tells later runs that the directory is in use */
+	char top[PATH_MAX];
+	char path[PATH_MAX]; /* `top`, or under --any-user a directory with a secret name inside it */
+	int fd;              /* of `top`; locked, which tells later runs that the directory is in use */
 };
 
 int sv_run_dir_make(struct sv_run_dir *dir, const struct sv_settings *settings);
 bool sv_run_dir_has(const struct sv_run_dir *dir, const char *mark);
 void sv_run_dir_remove(struct sv_run_dir *dir);
+/* Leaves a process behind to do so once the command's descendants have ended. */
+void sv_run_dir_remove_later(struct sv_run_dir *dir);
+
+/* Follows no link and enters no other file system, even if the tree changes meanwhile. */
+void sv_remove_tree(int parent, const char *name);
+/* Removes the fabrics and views that this user has left in network namespaces that are gone. */
+void sv_sweep_namespaces(void);
+/* Some process that is a member of a fabric at or below this directory, 0 for one out of sight, or -1. */
+pid_t sv_member_below(int parent, const char *name);
+/* Some other process for whose directory in /proc the test holds, or -1. */
+pid_t sv_find_process(bool (*test)(int process, const void *argument), const void *argument);

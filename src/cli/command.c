@@ -34,6 +34,25 @@ static bool is_job_stop(int number)
 	return number == SIGTSTP || number == SIGTTIN || number == SIGTTOU;
 }
 
+/* Orphans among the command's descendants become our children too. */
+static bool has_changed(pid_t child, int *status)
+{
+	pid_t pid;
+
+	while ((pid = waitpid(-1, status, WNOHANG | WUNTRACED)) > 0 && pid != child)
+		continue;
+	return pid == child;
+}
+
+bool sv_command_left_descendants(void)
+{
+	pid_t pid;
+
+	while ((pid = waitpid(-1, NULL, WNOHANG)) > 0)
+		continue;
+	return pid == 0;
+}
+
 static int wait_and_forward(pid_t child, const sigset_t *signals)
 {
 	for (;;) {
@@ -41,7 +60,7 @@ static int wait_and_forward(pid_t child, const sigset_t *signals)
 		int status;
 		int number = sigwaitinfo(signals, &info);
 
-		if (number == SIGCHLD && waitpid(child, &status, WNOHANG | WUNTRACED) == child) {
+		if (number == SIGCHLD && has_changed(child, &status)) {
 			if (!WIFSTOPPED(status))
 				return status;
 			/* The shell learns of Ctrl-Z from our stopping. */
@@ -63,6 +82,7 @@ int sv_supervise_command(char **command)
 
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &inherited);
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	/* Ignoring SIGCHLD would discard the command's status. */
 	sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
 	pid_t child = fork();

@@ -39,6 +39,8 @@ static int check_fabric(const struct sv_settings *settings)
 {
 	char path[PATH_MAX], error[2 * PATH_MAX];
 
+	if (!settings->fabric || !strchr(settings->fabric, '/'))
+		sv_sweep_namespaces();
 	if (!settings->private_fabric && sv_fabric_dir(settings, path, sizeof(path), error, sizeof(error)))
 		return sv_cli_fail(SV_EXIT_SETUP, "%s", error);
 	return 0;
@@ -74,7 +76,7 @@ static bool take_mark(const struct sv_run_dir *dir, const char *outer_dir, const
 	if (!sv_run_dir_has(dir, mark))
 		return false;
 	if (outer_dir && snprintf(path, sizeof(path), "%s/%s", outer_dir, mark) < PATH_MAX) {
-		int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+		int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
 
 		if (fd >= 0)
 			close(fd);
@@ -82,16 +84,18 @@ static bool take_mark(const struct sv_run_dir *dir, const char *outer_dir, const
 	return true;
 }
 
-static int export_run_dir(const struct sv_run_dir *dir, bool private_fabric)
+static int export_run_dir(const struct sv_run_dir *dir, const struct sv_settings *settings)
 {
 	char fabric[sizeof(dir->path) + sizeof("/fabric")];
 
 	if (setenv("SOFTVERBS_RUN_DIR", dir->path, 1))
 		return errno;
-	if (!private_fabric)
+	if (!settings->private_fabric)
 		return 0;
 	/* Children inherit the fabric rather than the request, so that a nested run joins it. */
 	snprintf(fabric, sizeof(fabric), "%s/fabric", dir->path);
+	if (settings->any_user && (setenv("SOFTVERBS_ANY_USER_FABRIC", fabric, 1) || unsetenv("SOFTVERBS_ANY_USER")))
+		return errno;
 	return setenv("SOFTVERBS_FABRIC", fabric, 1) || unsetenv("SOFTVERBS_PRIVATE") ? errno : 0;
 }
 
@@ -103,7 +107,7 @@ static int run_and_judge(const struct sv_run *run)
 
 	if (status)
 		return status;
-	int err = export_run_dir(&dir, settings->private_fabric);
+	int err = export_run_dir(&dir, settings);
 
 	if (err) {
 		sv_run_dir_remove(&dir);
@@ -113,7 +117,10 @@ static int run_and_judge(const struct sv_run *run)
 	bool traffic = take_mark(&dir, settings->run_dir, SV_MARK_TRAFFIC);
 	bool findings = take_mark(&dir, settings->run_dir, SV_MARK_STRICT);
 
-	sv_run_dir_remove(&dir);
+	if (settings->private_fabric && sv_command_left_descendants())
+		sv_run_dir_remove_later(&dir);
+	else
+		sv_run_dir_remove(&dir);
 	status = sv_end_like(wait_status);
 	if (!status && findings && settings->strict)
 		return sv_cli_fail(SV_EXIT_CHECK_FAILED, "--strict: failing the run because of what was reported");

@@ -143,7 +143,8 @@ void sv_cma_event_post(struct sv_cma_id *owner, struct sv_cma_event *event)
 	event->owner = owner;
 	TAILQ_INSERT_TAIL(&owner->queued, event, in_owner);
 	TAILQ_INSERT_TAIL(&owner->channel->events, event, in_channel);
-	update_descriptor(owner->channel);
+	if (!owner->channel->destroyed)
+		sv_signal_fd_raise(&owner->channel->signal);
 }
 
 static void dequeue(struct sv_cma_event *event)

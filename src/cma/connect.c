@@ -23,13 +23,12 @@ static int check_depth(const struct sv_cma_id *id, const char *name, uint8_t dep
 			      id->cma->node->adapter.limits.max_qp_rd_atom);
 }
 
-static int check_param(const struct sv_cma_id *id, const struct rdma_conn_param *param, size_t room, const char *what)
+static int check_depths(const struct sv_cma_id *id, const struct rdma_conn_param *param)
 {
-	int error = check_private_data(param->private_data, param->private_data_len, room, what);
+	if (sv_cma_is_datagram(id))
+		return 0;
+	int error = check_depth(id, "responder_resources", param->responder_resources, "max_qp_rd_atom");
 
-	if (error || sv_cma_is_datagram(id))
-		return error;
-	error = check_depth(id, "responder_resources", param->responder_resources, "max_qp_rd_atom");
 	return error ? error : check_depth(id, "initiator_depth", param->initiator_depth, "max_qp_init_rd_atom");
 }
 
@@ -109,8 +108,11 @@ int sv_cma_id_connect(struct rdma_cm_id *public, const struct rdma_conn_param *p
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s is a multicast group, which can only be joined",
 				 sv_cma_ip_text(id->destination.ip).text);
 
-	int error = check_param(id, param, sv_mad_private_bytes(request.kind) - SV_MAD_IP_BYTES, "a request");
+	int error = check_depths(id, param);
 
+	if (!error)
+		error = check_private_data(param->private_data, param->private_data_len,
+					   sv_mad_private_bytes(request.kind) - SV_MAD_IP_BYTES, "a request");
 	if (!error)
 		error = sv_cma_events_reserve(id, SV_CMA_EVENTS_PER_CONNECTION);
 	if (error)
@@ -147,7 +149,7 @@ int sv_cma_id_prepare_accept(struct rdma_cm_id *public, const struct rdma_conn_p
 	if (!id->conn || (id->conn->state != SV_CM_REQ_RCVD && id->conn->state != SV_CM_SIDR_REQ_RCVD))
 		return refuse_answer(id);
 
-	int error = check_param(id, param, sv_mad_private_bytes(reply_kind(id)), "a reply");
+	int error = check_depths(id, param);
 
 	if (error)
 		return error;
@@ -163,7 +165,15 @@ int sv_cma_id_accept(struct rdma_cm_id *public, const struct rdma_conn_param *pa
 {
 	struct sv_cma_id *id = sv_cma_id_of(public);
 	struct sv_mad reply = { .kind = reply_kind(id), .target_ack_delay = TARGET_ACK_DELAY };
+	int error = check_private_data(param->private_data, param->private_data_len, sv_mad_private_bytes(reply.kind),
+				       "a reply");
 
+	/* As under Linux, the request has had its one answer. */
+	if (error) {
+		sv_why_add(sv_thread_why(), "; the request is rejected");
+		sv_cm_reject(id->conn, SV_REJECT_CONSUMER, NULL, 0, sv_now());
+		return error;
+	}
 	offer_qp(id, param, &reply);
 	reply.ece_vendor = id->endpoint.remote_ece.vendor_id;
 	if (sv_cma_is_datagram(id)) {

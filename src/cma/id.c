@@ -131,10 +131,8 @@ static int set_ack_timeout(struct sv_cma_id *id, const uint8_t *value, size_t le
 	if (type != IBV_QPT_RC && type != IBV_QPT_XRC_SEND)
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "RDMA_OPTION_ID_ACK_TIMEOUT is only for IBV_QPT_RC and IBV_QPT_XRC_SEND");
-	if (*value > MAX_ACK_TIMEOUT)
-		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
-				 "RDMA_OPTION_ID_ACK_TIMEOUT is %u, and its range 0 to %d", *value, MAX_ACK_TIMEOUT);
-	id->ack_timeout = *value;
+	/* Linux does not check it, and an adapter keeps the bits that fit. */
+	id->ack_timeout = *value & MAX_ACK_TIMEOUT;
 	id->has_ack_timeout = true;
 	return 0;
 }

@@ -11,7 +11,10 @@
  */
 #include "cma/cma.h"
 
+#include <linux/capability.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* From the top of a name's 48 bits: a flag, the port space, the port, the row, the cell. */
 #define CELL_BITS 28
@@ -260,6 +263,17 @@ static int bind_any_port(struct sv_cma_id *id, bool for_client)
 	return error == EADDRINUSE ? EADDRNOTAVAIL : error;
 }
 
+/* Linux says EADDRINUSE only where neither of the two addresses is a wildcard. */
+static int clash_errno(const struct sv_cma_id *id, uint64_t row, uint64_t cell)
+{
+	uint64_t first = cell < ANY_BOTH ? ANY_IPV4 : ANY_BOTH;
+
+	return sv_cma_is_wildcard(id->source.ip) || holder_in(id->cma, row, first, first + 2) ||
+			       holder_in(id->cma, row + SHARED_ROW, first, first + 2)
+		       ? EADDRNOTAVAIL
+		       : EADDRINUSE;
+}
+
 static int refuse_bind(const struct sv_cma_id *id, int error)
 {
 	uint16_t space = id->endpoint.id.ps;
@@ -278,6 +292,7 @@ static int refuse_bind(const struct sv_cma_id *id, int error)
 			sv_why_add(sv_thread_why(), " of pid %d", sv_fabric_pid(&id->cma->node->fabric, slot));
 		else
 			sv_why_add(sv_thread_why(), " that was given this port to connect from");
+		error = clash_errno(id, row, cell);
 	} else if (error == EADDRNOTAVAIL) {
 		sv_refuse(sv_thread_why(), SV_EXHAUSTED, "all %d ports from %d on are in use in %s", EPHEMERAL_PORTS,
 			  FIRST_EPHEMERAL_PORT, sv_cma_space_name(space));
@@ -288,8 +303,22 @@ static int refuse_bind(const struct sv_cma_id *id, int error)
 	return error;
 }
 
+static bool may_bind_service(void)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	return syscall(SYS_capget, &header, sets) || (sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE));
+}
+
 int sv_cma_port_bind(struct sv_cma_id *id, bool for_client)
 {
+	if (id->source.port && id->source.port < IPPORT_RESERVED && !may_bind_service()) {
+		sv_refuse(sv_thread_why(), SV_CM_PORT,
+			  "port %u is below %d, which needs CAP_NET_BIND_SERVICE; `unshare -r` gives that",
+			  id->source.port, IPPORT_RESERVED);
+		return EACCES;
+	}
 	int error = id->source.port ? try_bind(id, id->source.port, id->reuse_address) : bind_any_port(id, for_client);
 
 	return error ? refuse_bind(id, error) : 0;
@@ -314,7 +343,7 @@ int sv_cma_port_make_exclusive(struct sv_cma_id *id)
 
 	if (!error)
 		return 0;
-	refuse_bind(id, error);
+	error = refuse_bind(id, error);
 	try_bind(id, id->source.port, was_shared);
 	return error;
 }

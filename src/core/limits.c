@@ -41,5 +41,7 @@ const struct sv_limits sv_default_limits = {
 	.cq_ignore_overrun = true,
 	.parent_domains = true,
 	.resize_cq = true,
+	.resize_srq = true,
+	.global_atomics = true,
 	.rereg_mr = true,
 };

@@ -195,6 +195,9 @@ int sv_srq_modify(struct sv_srq *srq, struct ibv_srq_attr *attr, int mask)
 	    (error = sv_check_mask(adapter, SV_BAD_ARGUMENT, "srq_attr_mask", (unsigned)mask,
 				   IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)))
 		return error;
+	if ((mask & IBV_SRQ_MAX_WR) && !adapter->limits.resize_srq)
+		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT,
+				 "srq_attr_mask has IBV_SRQ_MAX_WR, and the device lacks IBV_DEVICE_SRQ_RESIZE");
 	if (mask & IBV_SRQ_MAX_WR) {
 		if ((error = sv_check_limit(adapter, "max_wr", attr->max_wr, "max_srq_wr",
 					    adapter->limits.max_srq_wr)) ||

@@ -13,7 +13,7 @@
 
 static bool has_counters(const struct sv_io *io)
 {
-	return io->datapath->node->joined && (!io->shard.index || sv_io_is_open(io));
+	return io->datapath->node->joined && (io->datapath->node->fabric.counted >> io->shard.index & 1);
 }
 
 void sv_datapath_place_counters(struct sv_datapath *datapath)

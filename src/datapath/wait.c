@@ -102,10 +102,10 @@ static bool spin(struct waiter *waiter, struct sv_signal_fd *signal, bool (*read
 	return ready(argument);
 }
 
-static int sleep_on(struct waiter *waiter, int fd)
+static int sleep_on(struct waiter *waiter, struct sv_signal_fd *signal)
 {
-	uint64_t count;
-	int error;
+	uint64_t count = 0;
+	int fd = signal->fd, error;
 
 	leave(waiter);
 	if (!waiter->binding)
@@ -114,6 +114,7 @@ static int sleep_on(struct waiter *waiter, int fd)
 	if (!waiter->binding)
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
 	come_back(waiter);
+	sv_signal_fd_took(signal, count);
 	return error;
 }
 
@@ -136,7 +137,7 @@ int sv_await_event(struct sv_datapath *datapath, const struct sv_binding *bindin
 	sv_progress_expect_sleep(leader_of(&waiter));
 	sv_progress_catch_up(leader_of(&waiter));
 	sv_progress_kick_stalled(leader_of(&waiter), true);
-	while (!ready(argument) && !(error = sleep_on(&waiter, signal->fd)))
-		signal->tokens = 0;
+	while (!error && !ready(argument))
+		error = sleep_on(&waiter, signal);
 	return error;
 }

@@ -72,7 +72,7 @@ void sv_async_event_queue(struct sv_context *core, const struct ibv_async_event 
 	queued->event = *event;
 	sv_lock(lock);
 	STAILQ_INSERT_TAIL(&context->events, queued, link);
-	sv_signal_fd_set(&context->signal, true);
+	sv_signal_fd_raise(&context->signal);
 	sv_unlock(lock);
 }
 
@@ -127,7 +127,7 @@ void sv_completion_event_queue(struct sv_cq *cq)
 		return;
 	if (!cq->events_waiting++)
 		TAILQ_INSERT_TAIL(&channel->cqs, cq, channel_link);
-	sv_signal_fd_set(&channel->signal, true);
+	sv_signal_fd_raise(&channel->signal);
 }
 
 struct sv_cq *sv_completion_event_take(struct sv_channel *channel)

@@ -15,7 +15,11 @@ struct sv_signal_fd {
 int sv_signal_fd_open(struct sv_signal_fd *signal, const struct sv_adapter *adapter);
 void sv_signal_fd_close(struct sv_signal_fd *signal);
 
-/* Call after each change to the queue. */
+/* Call for each event that is queued. Like the kernel's, each wakes the waiters anew, and so is an edge for EPOLLET. */
+void sv_signal_fd_raise(struct sv_signal_fd *signal);
+/* A sleeper has read this count from the descriptor. */
+void sv_signal_fd_took(struct sv_signal_fd *signal, uint64_t tokens);
+/* Call after each other change to the queue. */
 void sv_signal_fd_set(struct sv_signal_fd *signal, bool waiting);
 
 /* Parent and child would otherwise take each other's tokens. False, with errno set, if there is no descriptor to be

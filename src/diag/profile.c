@@ -66,6 +66,8 @@ static const struct key {
 	KEY(cq_ignore_overrun, SWITCH, 0),
 	KEY(parent_domains, SWITCH, 0),
 	KEY(resize_cq, SWITCH, 0),
+	KEY(resize_srq, SWITCH, 0),
+	KEY(global_atomics, SWITCH, 0),
 	KEY(rereg_mr, SWITCH, 0),
 	KEY(ethernet, SWITCH, 0),
 	KEY(timestamps_exclude_lid, SWITCH, 0),

@@ -5,16 +5,16 @@
 #include "link/fabric.h"
 
 #include "os/descriptor.h"
+#include "os/fabric_dir.h"
 #include "os/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-/* Every release uses this file and the version names in it, so that each can tell that another is there. */
-#define LOCK_FILE "locks"
 #define LOCK_FILE_SIZE 4096
 #define CLAIMS (UINT64_C(1) << 62)
 #define VERSIONS 65536
@@ -114,24 +114,83 @@ static int complain(const struct sv_fabric *fabric, int cause, char *error, size
 	return cause;
 }
 
+/* Explanations name the path, and may go to a log that others can read. */
+static void keep_path(struct sv_fabric *fabric, const char *path)
+{
+	const char *secret = strstr(path, "/" SV_SECRET_PREFIX);
+
+	snprintf(fabric->path, sizeof(fabric->path), "%.*s", secret ? (int)(secret - path) : PATH_MAX - 1, path);
+}
+
+static int open_members(int top)
+{
+	if (!mkdirat(top, SV_MEMBERS_DIR, 0700))
+		sv_open_to_all(top, SV_MEMBERS_DIR, 0777);
+	return sv_own_fd(openat(top, SV_MEMBERS_DIR, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
+static struct sv_file_id id_of(int fd, const char *path)
+{
+	struct stat status;
+
+	if (fstatat(fd, path, &status, AT_EMPTY_PATH))
+		return (struct sv_file_id){ 0 };
+	return (struct sv_file_id){ status.st_dev, status.st_ino };
+}
+
+static bool is_still(int fd, const char *path, struct sv_file_id then)
+{
+	struct sv_file_id now = id_of(fd, path);
+
+	return now.device == then.device && now.inode == then.inode;
+}
+
 int sv_fabric_open(struct sv_fabric *fabric, const char *path, char *error, size_t size)
 {
+	int top = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC), cause;
 	uint64_t none = 0;
-	int cause;
 
-	*fabric = (struct sv_fabric){ .locks = -1, .own_locks.mutex = PTHREAD_MUTEX_INITIALIZER };
-	snprintf(fabric->path, sizeof(fabric->path), "%s", path);
-	fabric->directory = sv_own_fd(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
+	*fabric = (struct sv_fabric){ .locks = -1,
+				      .own_locks.mutex = PTHREAD_MUTEX_INITIALIZER,
+				      .directory = top < 0 ? -1 : open_members(top) };
 	if (fabric->directory >= 0)
-		fabric->page = sv_file_map(fabric->directory, LOCK_FILE, LOCK_FILE_SIZE, &fabric->locks);
+		fabric->page = sv_file_map(top, SV_LOCK_FILE, LOCK_FILE_SIZE, &fabric->locks);
 	cause = fabric->page ? sv_file_reserve(fabric->locks, 0, LOCK_FILE_SIZE) : errno;
+	keep_path(fabric, path);
+	if (top >= 0)
+		close(top);
 	if (cause || !fabric->page) {
 		sv_fabric_close(fabric);
 		return complain(fabric, cause, error, size);
 	}
 	fabric->own_locks.needed = fcntl(fabric->locks, F_OFD_GETLK, &(struct flock){ .l_type = F_WRLCK }) != 0;
+	fabric->opened = (struct sv_fabric_origin){ geteuid(), sv_network_namespace(), id_of(AT_FDCWD, "/"),
+						    id_of(fabric->directory, ""), id_of(fabric->locks, "") };
 	atomic_compare_exchange_strong(&fabric->page->identity, &none, sv_secret() | 1);
 	return 0;
+}
+
+static bool is_confined(const struct sv_fabric_origin *then)
+{
+	return (geteuid() != then->uid || !is_still(AT_FDCWD, "/", then->root)) &&
+	       sv_network_namespace() == then->network;
+}
+
+/* The program may have closed the descriptors, and opened others under their numbers. */
+bool sv_fabric_reopen(struct sv_fabric *fabric)
+{
+	if (!fabric->inherited)
+		return false;
+	fabric->inherited = false;
+	if (!is_still(fabric->directory, "", fabric->opened.directory))
+		fabric->directory = -1;
+	if (!is_still(fabric->locks, "", fabric->opened.locks))
+		fabric->locks = -1;
+	if (fabric->directory >= 0 && fabric->locks >= 0 && is_confined(&fabric->opened))
+		fabric->page = sv_file_remap(fabric->locks, LOCK_FILE_SIZE);
+	if (!fabric->page)
+		sv_fabric_close(fabric);
+	return fabric->page;
 }
 
 /*
@@ -177,7 +236,8 @@ int sv_fabric_reserve_counters(struct sv_fabric *fabric, unsigned shard)
 		fabric->counters = mapping;
 	error = sv_file_reserve(fd, sv_endpoint(fabric->slot, shard) * each, each);
 	close(fd);
-	return error;
+	fabric->counted |= (unsigned)!error << shard;
+	return error == ENOSPC || error == EDQUOT ? 0 : error;
 }
 
 int sv_fabric_join(struct sv_fabric *fabric, char *error, size_t size)
@@ -206,17 +266,18 @@ int sv_fabric_join(struct sv_fabric *fabric, char *error, size_t size)
 	return cause ? complain(fabric, cause, error, size) : 0;
 }
 
-void sv_fabric_forget(struct sv_fabric *fabric)
+static void forget_mappings(struct sv_fabric *fabric)
 {
-	if (fabric->locks >= 0)
-		close(fabric->locks);
-	if (fabric->directory >= 0)
-		close(fabric->directory);
-	fabric->locks = fabric->directory = -1;
 	fabric->page = NULL;
 	fabric->counters = NULL;
-	fabric->slot = 0;
+	fabric->slot = fabric->counted = 0;
 	sv_own_locks_clear(&fabric->own_locks);
+}
+
+void sv_fabric_inherit(struct sv_fabric *fabric)
+{
+	forget_mappings(fabric);
+	fabric->inherited = true;
 }
 
 void sv_fabric_close(struct sv_fabric *fabric)
@@ -225,11 +286,10 @@ void sv_fabric_close(struct sv_fabric *fabric)
 		munmap(fabric->page, LOCK_FILE_SIZE);
 	if (fabric->counters)
 		munmap(fabric->counters, SV_COUNTERS_FILE_SIZE);
-	sv_fabric_forget(fabric);
-}
-
-void sv_fabric_socket_path(const struct sv_fabric *fabric, const char *name, char *path, size_t size)
-{
-	if ((size_t)snprintf(path, size, "%s/%s", fabric->path, name) >= size)
-		snprintf(path, size, "/proc/self/fd/%d/%s", fabric->directory, name);
+	if (fabric->locks >= 0)
+		close(fabric->locks);
+	if (fabric->directory >= 0)
+		close(fabric->directory);
+	fabric->locks = fabric->directory = -1;
+	forget_mappings(fabric);
 }

@@ -56,9 +56,24 @@ struct sv_fabric_page {
 	_Atomic uint32_t tap[SV_SLOTS];      /* what each process's --fault and --pcap ask of its peers */
 };
 
+struct sv_file_id {
+	uint64_t device, inode;
+};
+
+/* Who and where the process was as it opened the fabric, and what it opened. */
+struct sv_fabric_origin {
+	uid_t uid;
+	unsigned long long network;
+	struct sv_file_id root, directory, locks;
+};
+
 struct sv_fabric {
-	char path[PATH_MAX];
-	int directory, locks;
+	char path[PATH_MAX]; /* only to be shown */
+	int directory;       /* its SV_MEMBERS_DIR, to be used as os/descriptor.h says */
+	int locks;
+	bool inherited;   /* the two are a forked child's, which has not joined */
+	unsigned counted; /* a bit for each shard whose counters have room in the file */
+	struct sv_fabric_origin opened;
 	unsigned slot; /* 0 for an onlooker */
 	struct sv_fabric_page *page;
 	struct sv_endpoint_counters *counters;
@@ -89,11 +104,17 @@ static inline bool sv_fabric_taps(const struct sv_fabric *fabric, unsigned slot,
 int sv_fabric_open(struct sv_fabric *fabric, const char *path, char *error, size_t size);
 /* Takes a slot. */
 int sv_fabric_join(struct sv_fabric *fabric, char *error, size_t size);
-/* Makes room for the counters of one of this process's shards. Joining does so for the first. */
+/* Makes room for the counters of one of this process's shards. Joining does so for the first.
+ * A full file system is no failure: the shard then goes uncounted. */
 int sv_fabric_reserve_counters(struct sv_fabric *fabric, unsigned shard);
 void sv_fabric_close(struct sv_fabric *fabric);
 /* In a forked child, which has the descriptors but not the mappings. */
-void sv_fabric_forget(struct sv_fabric *fabric);
+void sv_fabric_inherit(struct sv_fabric *fabric);
+/*
+ * Opens the parent's fabric, if this is a child that has changed its user or root and so could not find it again.
+ * Otherwise closes what was inherited, and returns false.
+ */
+bool sv_fabric_reopen(struct sv_fabric *fabric);
 
 /* Holds a name beside any others who do. Holding is not counted: one release ends it. */
 int sv_name_share(struct sv_fabric *fabric, uint64_t name);
@@ -113,6 +134,3 @@ void sv_name_holders(struct sv_fabric *fabric, uint64_t name, struct sv_slot_set
 
 /* The process in another slot: -1 if there is none, and 0 if it is in a PID namespace that this one cannot see. */
 pid_t sv_fabric_pid(struct sv_fabric *fabric, unsigned slot);
-
-/* A path to a file in the directory that is short enough for a socket address. */
-void sv_fabric_socket_path(const struct sv_fabric *fabric, const char *name, char *path, size_t size);

@@ -96,8 +96,8 @@ static int call_in_a_thread(struct socket_call *call)
 	return call->error ? -1 : 0;
 }
 
-/* By way of a descriptor, since another member could put a symbolic link under the name. */
-static void open_to_members(int directory, const char *name)
+/* By way of a descriptor, since another member could put a link under the name. */
+void sv_open_to_all(int directory, const char *name, unsigned mode)
 {
 	int fd = (int)syscall(SYS_openat, directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	struct stat status;
@@ -106,8 +106,9 @@ static void open_to_members(int directory, const char *name)
 	if (fd < 0)
 		return;
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
-	if (!fstat(fd, &status) && S_ISSOCK(status.st_mode))
-		chmod(path, 0777);
+	if (!fstat(fd, &status) && (S_ISSOCK(status.st_mode) || S_ISDIR(status.st_mode)) && chmod(path, mode) &&
+	    errno == ENOENT)
+		fchmodat(fd, ".", mode, 0); /* without /proc, for a directory */
 	sv_close(fd);
 }
 
@@ -126,7 +127,7 @@ static int call_at(long number, int socket, int directory, const char *name)
 	if (make_call(&call))
 		return -1;
 	if (number == SYS_bind)
-		open_to_members(directory, name);
+		sv_open_to_all(directory, name, 0777);
 	return 0;
 }
 

@@ -24,3 +24,5 @@ int sv_open_at(int directory, const char *name);
 /* Binds a Unix socket, in place of whatever has that name. */
 int sv_bind_at(int socket, int directory, const char *name);
 int sv_connect_at(int socket, int directory, const char *name);
+/* Sets the mode of a socket or directory that the caller has just made, whatever the umask. */
+void sv_open_to_all(int directory, const char *name, unsigned mode);

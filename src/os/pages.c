@@ -13,6 +13,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* For sv_pages_discard(), which takes no lock: the file, and a range that holds all the pages that have moved to it. */
+static struct {
+	_Atomic uint64_t device, inode, start, end;
+} moved;
+
 static bool create_file(struct sv_pages *pages)
 {
 	struct rlimit limit;
@@ -25,8 +30,8 @@ static bool create_file(struct sv_pages *pages)
 	if (pages->fd < 0 || ftruncate(pages->fd, SV_EXTENT_FILE_BYTES) ||
 	    fcntl(pages->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) || fstat(pages->fd, &status))
 		return false;
-	pages->device = status.st_dev;
-	pages->inode = status.st_ino;
+	moved.device = pages->device = status.st_dev;
+	moved.inode = pages->inode = status.st_ino;
 	return true;
 }
 
@@ -100,6 +105,8 @@ static void add_extent(struct sv_pages *pages, uint64_t start, uint64_t end)
 	memmove(&extents->at[index + 1], &extents->at[index], (extents->count++ - index) * sizeof(extent));
 	extents->at[index] = extent;
 	pages->moved_bytes += extent.end - start;
+	moved.start = extents->at[0].start;
+	moved.end = extents->at[extents->count - 1].end;
 }
 
 /* Pages that have moved already are not plain, so this fills the gaps. */
@@ -163,6 +170,8 @@ static void move_out(struct sv_pages *pages, uint32_t index)
 	hold_off(pages, true);
 	memmove(&extents->at[index], &extents->at[index + 1], (--extents->count - index) * sizeof(extent));
 	pages->moved_bytes -= extent.end - extent.start;
+	if (!extents->count)
+		moved.end = 0;
 	if (!is_intact(pages, &extent, &mapping))
 		restore_remains(pages, &extent);
 	else if (restore(pages, &mapping))
@@ -246,4 +255,23 @@ void sv_pages_release(struct sv_pages *pages, const void *owner)
 		sv_pages_unpark(pages);
 		return;
 	}
+}
+
+void sv_pages_discard(uint64_t address, uint64_t length)
+{
+	uint64_t start = sv_max(address, moved.start), end = sv_min(address + length, moved.end);
+	int fd = start < end && !(address % (uint64_t)getpagesize()) ? sv_mappings_open() : -1;
+	struct sv_mappings walk;
+	struct sv_mapping mapping;
+
+	if (fd < 0)
+		return;
+	sv_mappings_start(&walk, fd, start);
+	while (sv_mappings_next(&walk, &mapping) && mapping.start < end) {
+		uint64_t from = sv_max(start, mapping.start);
+
+		if (mapping.shared && mapping.inode == moved.inode && mapping.device == moved.device)
+			syscall(SYS_madvise, from, sv_min(end, mapping.end) - from, MADV_REMOVE);
+	}
+	syscall(SYS_close, fd);
 }

@@ -55,3 +55,6 @@ void sv_pages_verify(struct sv_pages *pages, uint64_t address, uint64_t length);
  */
 void sv_pages_park(struct sv_pages *pages);
 void sv_pages_unpark(struct sv_pages *pages);
+
+/* Turns the moved pages in a range into zeros, as MADV_DONTNEED does private ones. Takes no lock, allocates nothing. */
+void sv_pages_discard(uint64_t address, uint64_t length);

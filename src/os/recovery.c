@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_READ
@@ -20,34 +21,44 @@
 
 static struct sigaction previous[2];
 
-static void pass_on(int number, siginfo_t *info, void *context)
+/* A handler without SA_SIGINFO is called so too: the kernel also passes it all three. */
+typedef void handler(int number, siginfo_t *info, void *context);
+
+/* Does what the kernel would before it calls the earlier handler, and returns that; or NULL if there is none. */
+static sv_noinline handler *prepare_to_pass_on(int number, const siginfo_t *info)
 {
 	struct sigaction action = previous[number == SIGBUS];
 	bool sent = info->si_code <= 0;
 
 	if (action.sa_handler == SIG_IGN && sent)
-		return;
+		return NULL;
 	if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
 		signal(number, SIG_DFL); /* a real fault happens again on return */
 		if (sent)
 			raise(number);
-		return;
+		return NULL;
 	}
 	if (action.sa_flags & SA_RESETHAND)
 		previous[number == SIGBUS].sa_handler = SIG_DFL;
 	if (!(action.sa_flags & SA_NODEFER))
 		sigaddset(&action.sa_mask, number);
-	pthread_sigmask(SIG_BLOCK, &action.sa_mask, NULL);
-	if (action.sa_flags & SA_SIGINFO)
-		action.sa_sigaction(number, info, context);
-	else
-		action.sa_handler(number);
+	syscall(SYS_rt_sigprocmask, SIG_BLOCK, &action.sa_mask, NULL, sizeof(uint64_t));
+	return action.sa_sigaction;
 }
 
+/*
+ * The earlier handler is reached by a tail call, so that its backtrace of the program's own crash has no frame of ours.
+ * Putting it back in our place would not do: a runtime that handles faults and goes on would leave us without one.
+ */
 static void on_fault(int number, siginfo_t *info, void *context)
 {
-	if (info->si_code <= 0 || !(sv_copy_recover(context) || sv_restartable_recover(context)))
-		pass_on(number, info, context);
+	handler *earlier;
+
+	if (info->si_code > 0 && (sv_copy_recover(context) || sv_restartable_recover(context)))
+		return;
+	earlier = prepare_to_pass_on(number, info);
+	if (earlier)
+		earlier(number, info, context);
 }
 
 static void install(void)
@@ -61,8 +72,16 @@ static void install(void)
 void sv_recovery_install(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static _Thread_local bool unblocked;
+	sigset_t faults;
 
+	if (unblocked)
+		return;
 	pthread_once(&once, install);
+	sigemptyset(&faults);
+	sigaddset(&faults, SIGSEGV);
+	sigaddset(&faults, SIGBUS);
+	unblocked = !pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
 }
 
 static char *page_of(const void *address)

@@ -3,7 +3,10 @@
 
 #include "base/compiler.h"
 
-/* Installs the process's one SIGSEGV and SIGBUS handler, once. It passes other faults on to the previous handler. */
+/*
+ * Installs the process's one SIGSEGV and SIGBUS handler, once. It passes other faults on to the previous handler.
+ * A fault that is blocked kills, so the calling thread also unblocks the two; the shim sees to the other threads.
+ */
 void sv_recovery_install(void);
 
 enum sv_memory {

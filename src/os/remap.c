@@ -104,20 +104,32 @@ static bool read_back(int fd, uint64_t offset, uint64_t address, uint64_t length
 	return true;
 }
 
-/*
- * A private mapping of the same file takes the shared one's place in one step, so no other thread's load or store goes
- * astray. Storing to each page then parts it from the file.
- */
-__attribute__((no_sanitize("address", "thread"))) static bool copy_on_write(int fd, uint64_t offset, uint64_t address,
-									    uint64_t length)
+/* Storing to a page of a private mapping parts it from the file. */
+__attribute__((no_sanitize("address", "thread"))) static void store_to_each_page(uint64_t start, uint64_t end)
 {
-	if (!map_over(address, length, MAP_PRIVATE, fd, offset))
-		return false;
-	for (uint64_t at = address; at < address + length; at += page_bytes()) {
+	for (uint64_t at = start; at < end; at += page_bytes()) {
 		char *byte = (char *)(uintptr_t)at, seen = __atomic_load_n(byte, __ATOMIC_RELAXED);
 
 		/* This fails only if another thread has stored there, which does as well. */
 		__atomic_compare_exchange_n(byte, &seen, seen, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+	}
+}
+
+/*
+ * A private mapping of the same file takes the shared one's place in one step, so no other thread's load or store goes
+ * astray. Holes need no copy, since that part of the file is never written again.
+ */
+static bool copy_on_write(int fd, uint64_t offset, uint64_t address, uint64_t length)
+{
+	if (!map_over(address, length, MAP_PRIVATE, fd, offset))
+		return false;
+	for (uint64_t at = offset, end = offset + length; at < end;) {
+		off_t data = lseek(fd, (off_t)at, SEEK_DATA);
+
+		if (data < 0 || (uint64_t)data >= end)
+			break;
+		at = sv_min((uint64_t)lseek(fd, data, SEEK_HOLE), end);
+		store_to_each_page(address + (data - offset), address + (at - offset));
 	}
 	return true;
 }

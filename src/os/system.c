@@ -102,12 +102,21 @@ void sv_send_byte(int socket, char byte)
 	syscall(SYS_sendto, socket, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
 }
 
+/* Under mlockall(MCL_FUTURE) a new mapping is filled and locked, holes and all, but one that grows stays as it was. */
 static void *map(int fd, size_t size, bool writable)
 {
-	void *mapping = mmap(NULL, size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd, 0);
+	void *first = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0), *mapping;
 
-	if (mapping == MAP_FAILED)
+	if (first == MAP_FAILED)
 		return NULL;
+	syscall(SYS_munlock, first, 1);
+	mapping = mprotect(first, 1, writable ? PROT_READ | PROT_WRITE : PROT_READ)
+			  ? MAP_FAILED
+			  : mremap(first, 1, size, MREMAP_MAYMOVE);
+	if (mapping == MAP_FAILED) {
+		munmap(first, 1);
+		return NULL;
+	}
 	madvise(mapping, size, MADV_DONTFORK);
 	madvise(mapping, size, MADV_DONTDUMP); /* a core dump would fill every hole */
 	return mapping;
@@ -178,6 +187,11 @@ void *sv_file_map(int directory, const char *name, size_t size, int *fd)
 	*fd = -1;
 	errno = error;
 	return NULL;
+}
+
+void *sv_file_remap(int fd, size_t size)
+{
+	return map(fd, size, true);
 }
 
 int sv_file_reserve(int fd, size_t offset, size_t length)

@@ -43,5 +43,7 @@ void sv_shared_replace(void *mapping, size_t size);
  * sv_file_reserve() fills them. Returns NULL with errno set.
  */
 void *sv_file_map(int directory, const char *name, size_t size, int *fd);
+/* Maps such a file again, in a forked child. */
+void *sv_file_remap(int fd, size_t size);
 /* Makes sure that touching this part of a mapped file cannot fail for lack of space. Returns 0 or an errno. */
 int sv_file_reserve(int fd, size_t offset, size_t length);

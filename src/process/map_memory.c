@@ -1,6 +1,7 @@
 /* Which regions have their pages moved for peers to map. */
 #include "process/map_memory.h"
 
+#include "base/memory_hooks.h"
 #include "diag/log.h"
 #include "os/pages.h"
 #include "os/restartable.h"
@@ -63,4 +64,12 @@ void sv_map_memory_after_fork(void)
 {
 	if (sv_rt.pages)
 		sv_pages_unpark(sv_rt.pages);
+}
+
+void sv_memory_discarding(void *address, size_t length)
+{
+	int saved_errno = errno;
+
+	sv_pages_discard((uintptr_t)address, length);
+	errno = saved_errno;
 }

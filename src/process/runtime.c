@@ -60,7 +60,7 @@ static void disable_qps(void)
 	}
 }
 
-/* Contexts, PDs and CQs stay usable. Nothing that the parent shares is changed, and nothing of it is kept open. */
+/* Contexts, PDs and CQs stay usable. Nothing that the parent shares is changed, and only the way in is kept open. */
 static void in_child(void)
 {
 	struct sv_node *node = &sv_rt.node;
@@ -78,7 +78,7 @@ static void in_child(void)
 		sv_map_memory_close();
 		sv_datapath_close(&sv_rt.datapath, true);
 		close(node->public_fd);
-		sv_fabric_forget(&node->fabric);
+		sv_fabric_inherit(&node->fabric);
 	}
 	sv_leave(&sv_rt.datapath);
 }
@@ -125,8 +125,8 @@ static int read_settings(void)
 	return 0;
 }
 
-/* Leaves the fabric open. A process may have changed its namespace or its settings since it was last a member. */
-static int find_fabric(void)
+/* A process may have changed its namespace or its settings since it was last a member. */
+static int open_fabric(void)
 {
 	struct sv_node *node = &sv_rt.node;
 	char path[PATH_MAX], text[SV_WHY_TEXT];
@@ -135,10 +135,19 @@ static int find_fabric(void)
 	if (error)
 		return error;
 	if ((error = sv_fabric_dir(&node->settings, path, sizeof(path), text, sizeof(text))) ||
-	    (error = sv_fabric_open(&node->fabric, path, text, sizeof(text)))) {
+	    (error = sv_fabric_open(&node->fabric, path, text, sizeof(text))))
 		sv_refuse(sv_thread_why(), SV_SYSTEM, "%s", text);
+	return error;
+}
+
+/* Leaves the fabric open. */
+static int find_fabric(void)
+{
+	struct sv_node *node = &sv_rt.node;
+	int error = sv_fabric_reopen(&node->fabric) ? 0 : open_fabric();
+
+	if (error)
 		return error;
-	}
 	error = sv_ports_create(node);
 	if (error)
 		sv_fabric_close(&node->fabric);

@@ -41,6 +41,19 @@ SV_EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_p
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm_complete(id));
 }
 
+static int send_reply(struct rdma_cm_id *id, const struct rdma_conn_param *param)
+{
+	int error = sv_rdmacm->accept(id, param);
+
+	if (error) {
+		struct sv_why why = *sv_rdmacm->why();
+
+		sv_rdmacm_fail_qp(id);
+		*sv_rdmacm->why() = why;
+	}
+	return error;
+}
+
 SV_EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
 	struct rdma_conn_param param;
@@ -53,7 +66,7 @@ SV_EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_pa
 	if (!error && id->qp_type != IBV_QPT_UD)
 		error = sv_rdmacm_start_qp(id);
 	if (!error)
-		error = sv_rdmacm->accept(id, &param);
+		error = send_reply(id, &param);
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm_complete(id));
 }
 

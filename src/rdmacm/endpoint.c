@@ -3,6 +3,12 @@
 
 #include <stdlib.h>
 
+/* The QP is of the type that was asked for, even where the port space decides the id's. */
+static enum ibv_qp_type qp_type_for(const struct rdma_cm_id *id, const struct rdma_addrinfo *info)
+{
+	return info->ai_qp_type ? (enum ibv_qp_type)info->ai_qp_type : id->qp_type;
+}
+
 static int prepare_listener(struct rdma_cm_id *id, const struct rdma_addrinfo *info, struct ibv_pd *pd,
 			    const struct ibv_qp_init_attr *qp_attr)
 {
@@ -19,7 +25,7 @@ static int prepare_listener(struct rdma_cm_id *id, const struct rdma_addrinfo *i
 	if (!endpoint->qp_template)
 		return sv_refuse(sv_rdmacm->why(), SV_NO_MEMORY, "no memory for the QP's attributes");
 	*endpoint->qp_template = *qp_attr;
-	endpoint->qp_template->qp_type = id->qp_type;
+	endpoint->qp_template->qp_type = qp_type_for(id, info);
 	return 0;
 }
 
@@ -37,7 +43,7 @@ static int prepare_client(struct rdma_cm_id *id, const struct rdma_addrinfo *inf
 	}
 	if (error || !qp_attr)
 		return error;
-	qp_attr->qp_type = id->qp_type;
+	qp_attr->qp_type = qp_type_for(id, info);
 	return sv_rdmacm_create_qp(id, pd, qp_attr);
 }
 

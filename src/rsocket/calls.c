@@ -116,11 +116,13 @@ static int get_name(int fd, bool of_peer, struct sockaddr *addr, socklen_t *leng
 
 	if (!socket)
 		return -1;
-	if (!addr || !length)
+	if (!length || (!addr && *length))
 		return (int)sv_rs_leave(socket, -EFAULT);
 	if (of_peer && !socket->has_peer)
 		return (int)sv_rs_leave(socket, -ENOTCONN);
-	sv_rs_address_report(of_peer ? &socket->peer : &socket->local, socket->family, addr, length);
+	/* librspreload asks for the length alone, to learn the family. */
+	sv_rs_address_report(of_peer ? &socket->peer : &socket->local, socket->family,
+			     addr ? addr : &(struct sockaddr){ 0 }, length);
 	return (int)sv_rs_leave(socket, 0);
 }
 

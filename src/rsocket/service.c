@@ -2,6 +2,8 @@
 #include "rsocket/service.h"
 
 #include "os/descriptor.h"
+#include "os/program.h"
+#include "os/system.h"
 #include "rsocket/queues.h"
 
 #include <errno.h>
@@ -25,6 +27,7 @@ enum {
 
 struct service {
 	pthread_t thread;
+	_Atomic bool stopping;
 	int epoll;
 	int stop;
 	struct rdma_event_channel *cm_channel;
@@ -112,8 +115,11 @@ static void *serve(sv_unused void *argument)
 	struct epoll_event events[EVENT_BATCH];
 	struct rdma_cm_event *cm_event;
 
-	for (;;) {
-		int count = epoll_wait(service.epoll, events, EVENT_BATCH, -1);
+	sv_program_adopt_thread();
+	while (!sv_program_has_ended()) {
+		sv_time patience = sv_program_patience();
+		int count = epoll_wait(service.epoll, events, EVENT_BATCH,
+				       patience == SV_NEVER ? -1 : (int)(patience / SV_MS));
 
 		if (count < 0 && errno != EINTR)
 			return NULL;
@@ -122,7 +128,10 @@ static void *serve(sv_unused void *argument)
 
 			switch ((enum source)(events[i].data.u64 >> 32)) {
 			case STOP:
-				return NULL;
+				sv_eventfd_take(service.stop);
+				if (service.stopping)
+					return NULL;
+				break;
 			case CM_CHANNEL:
 				if (rdma_get_cm_event(service.cm_channel, &cm_event) == 0)
 					deliver_cm_event(cm_event);
@@ -136,6 +145,7 @@ static void *serve(sv_unused void *argument)
 			}
 		}
 	}
+	return NULL;
 }
 
 static int watch(int fd, enum source source, int number)
@@ -177,6 +187,7 @@ static int open_channels(void)
 	service.cm_channel = rdma_create_event_channel();
 	if (!service.cm_channel)
 		return -errno;
+	sv_program_watch(service.stop);
 	int result = watch(service.stop, STOP, 0);
 
 	if (result == 0)
@@ -186,6 +197,7 @@ static int open_channels(void)
 
 static void close_descriptors(void)
 {
+	sv_program_watch(-1);
 	if (service.stop >= 0)
 		close(service.stop);
 	if (service.epoll >= 0)
@@ -247,6 +259,7 @@ void sv_rs_service_put(void)
 {
 	pthread_mutex_lock(&lock);
 	if (--uses == 0) {
+		service.stopping = true;
 		eventfd_write(service.stop, 1);
 		pthread_join(service.thread, NULL);
 		close_channels();

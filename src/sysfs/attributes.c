@@ -9,6 +9,7 @@
 #include "core/address.h"
 #include "device/port.h"
 #include "link/counters.h"
+#include "os/fabric_dir.h"
 #include "os/netif.h"
 #include "sysfs/tree.h"
 
@@ -143,8 +144,12 @@ static void describe_gids(struct sv_sysfs *sysfs, const struct sv_device *device
 
 static void sum_counters(const struct sv_sysfs *sysfs, unsigned device, uint64_t sum[SV_COUNTERS_USED])
 {
-	int directory = open(sysfs->fabric, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int fabric = open(sysfs->fabric, O_PATH | O_DIRECTORY | O_CLOEXEC), directory;
 
+	if (fabric < 0)
+		return;
+	directory = openat(fabric, SV_MEMBERS_DIR, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	close(fabric);
 	if (directory < 0)
 		return;
 	sv_counters_add(directory, 0, device, sum);

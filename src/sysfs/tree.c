@@ -165,9 +165,13 @@ static bool name_root(struct sv_sysfs *sysfs)
 		    settings->profile);
 
 	hash = mix(hash, settings->mlx5 ? "mlx5" : NULL);
+	size_t used;
 
-	return snprintf(sysfs->root, PATH_MAX, "%s/sysfs-%llx-%llu", sysfs->fabric, (unsigned long long)hash,
-			sv_network_namespace()) < PATH_MAX;
+	if (sv_view_dir(settings, sysfs->fabric, sysfs->root, PATH_MAX))
+		return false;
+	used = strlen(sysfs->root);
+	return (size_t)snprintf(sysfs->root + used, PATH_MAX - used, "/sysfs-%llx-%llu",
+				(unsigned long long)mix(hash, sysfs->fabric), sv_network_namespace()) < PATH_MAX - used;
 }
 
 bool sv_sysfs_refresh(const struct sv_node *node, const struct sv_device *devices, const char *wanted, char *buffer,

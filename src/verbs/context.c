@@ -13,8 +13,8 @@
 #include "xrc/xrc.h"
 
 #include <endian.h>
-#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 /* Programs spread CQs over vectors, and some assume one for each processor. They all behave alike. */
@@ -72,8 +72,8 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 	if (!context)
 		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate the context");
 	verbs = &context->core.verbs;
-	/* Programs duplicate and inspect cmd_fd, so it is a real descriptor, though it takes no commands. */
-	verbs->context.cmd_fd = sv_own_fd(open("/", O_PATH | O_CLOEXEC));
+	/* Programs duplicate and inspect cmd_fd, so it is a real descriptor, of a kind that takes no commands. */
+	verbs->context.cmd_fd = sv_own_fd(epoll_create1(EPOLL_CLOEXEC));
 	error = verbs->context.cmd_fd < 0 ? errno : sv_signal_fd_open(&context->signal, &sv_rt.node.adapter);
 	if (error) {
 		if (verbs->context.cmd_fd >= 0)

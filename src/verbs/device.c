@@ -25,7 +25,8 @@ enum {
 static unsigned capabilities(const struct sv_limits *limits)
 {
 	return IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
-	       IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN | (limits->max_srq ? IBV_DEVICE_SRQ_RESIZE : 0) |
+	       IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+	       (limits->max_srq && limits->resize_srq ? IBV_DEVICE_SRQ_RESIZE : 0) |
 	       (limits->xrc ? IBV_DEVICE_XRC : 0) |
 	       (limits->max_mw ? IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS
 			       : 0);
@@ -56,7 +57,9 @@ static void describe(const struct sv_device *device, struct ibv_device_attr *att
 	attr->max_ah = (int)limits->max_ah;
 	attr->max_qp_rd_atom = attr->max_qp_init_rd_atom = (int)limits->max_qp_rd_atom;
 	attr->max_res_rd_atom = (int)(limits->max_qp_rd_atom * limits->max_qp);
-	attr->atomic_cap = limits->atomics ? IBV_ATOMIC_GLOB : IBV_ATOMIC_NONE;
+	attr->atomic_cap = !limits->atomics         ? IBV_ATOMIC_NONE
+			   : limits->global_atomics ? IBV_ATOMIC_GLOB
+						    : IBV_ATOMIC_HCA;
 	attr->max_mcast_grp = (int)limits->max_mcast_grp;
 	attr->max_mcast_qp_attach = (int)limits->max_mcast_qp_attach;
 	attr->max_total_mcast_qp_attach = (int)(limits->max_mcast_grp * limits->max_mcast_qp_attach);

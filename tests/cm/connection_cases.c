@@ -1,6 +1,9 @@
 /* Connecting, refusing and disconnecting, and what each carries. */
 #include "cm/ids.h"
 
+#include <linux/capability.h>
+#include <sys/syscall.h>
+
 static void expect_padded(const struct happening *event, size_t field, size_t used)
 {
 	static const uint8_t zeros[256];
@@ -30,8 +33,6 @@ BARE_TEST(private_data_is_bounded_and_arrives_padded)
 
 		expect_padded(&event, 56, param.private_data_len);
 		give_qp(server);
-		param.private_data_len = 197;
-		FAILS(rdma_accept(server, &param), EINVAL);
 		param.private_data_len = full ? 196 : 0;
 		OK(rdma_accept(server, &param));
 		event = AWAIT(client, ESTABLISHED);
@@ -39,7 +40,47 @@ BARE_TEST(private_data_is_bounded_and_arrives_padded)
 		EQ(AWAIT(server, ESTABLISHED).conn.private_data_len, 0);
 	}
 	SAID("private_data_len is 57, and a request carries at most 56 bytes");
+}
+
+BARE_TEST(an_accept_that_cannot_be_sent_rejects_the_request)
+{
+	struct rdma_cm_id *listener = listener_on(RDMA_PS_TCP, LOOPBACK);
+	struct rdma_cm_id *client = dial(LOOPBACK, port_of(listener)), *server = AWAIT(listener, CONNECT_REQUEST).id;
+	static const uint8_t data[197];
+
+	give_qp(server);
+	/* librdmacm refuses this itself, so the request still stands. */
+	FAILS(rdma_accept(server, &(struct rdma_conn_param){ .initiator_depth = 200 }), EINVAL);
+	NO_EVENT(client);
+	FAILS(rdma_accept(server, &(struct rdma_conn_param){ .private_data = data, .private_data_len = sizeof(data) }),
+	      EINVAL);
 	SAID("private_data_len is 197, and a reply carries at most 196 bytes");
+	EQ(AWAIT(client, REJECTED).status, REJECTED_BY_CONSUMER);
+	EQ(state_of(server->qp), IBV_QPS_ERR);
+	FAILS(rdma_accept(server, NULL), EINVAL);
+}
+
+BARE_TEST(an_endpoint_has_the_qp_type_of_its_addrinfo)
+{
+	struct rdma_addrinfo hints = { .ai_qp_type = IBV_QPT_UC }, *info;
+	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1, 0 } };
+	struct rdma_cm_id *id;
+
+	OK(rdma_getaddrinfo(LOOPBACK, "2301", &hints, &info));
+	OK(rdma_create_ep(&id, info, NULL, &attr));
+	EQ(id->qp->qp_type, IBV_QPT_UC);
+	rdma_freeaddrinfo(info);
+}
+
+BARE_TEST(a_low_port_needs_the_capability)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	OK((int)syscall(SYS_capset, &header, none));
+	FAILS(rdma_bind_addr(new_id(RDMA_PS_TCP), ip(LOOPBACK, 1023)), EACCES);
+	SAID("CAP_NET_BIND_SERVICE");
+	bound_id(RDMA_PS_TCP, LOOPBACK, 1024);
 }
 
 BARE_TEST(no_listener_is_rejected_with_status_8)

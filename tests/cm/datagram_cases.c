@@ -31,7 +31,6 @@ BARE_TEST(a_lookup_gives_the_address_qp_and_qkey)
 
 	CHECK(request.ud.private_data_len == 180 && filled(request.data, 180, 2));
 	give_qp(request.id);
-	FAILS(rdma_accept(request.id, &param), EINVAL);
 	param.private_data_len = 136;
 	OK(rdma_accept(request.id, &param));
 

@@ -4,6 +4,7 @@
 
 #include "link/roce/udp_socket.h"
 #include "os/descriptor.h"
+#include "os/fabric_dir.h"
 #include "packet/roce.h"
 
 #include <errno.h>
@@ -44,9 +45,7 @@ static void close_all(const int *fds, size_t count)
 
 uint32_t sv_udp_network(void)
 {
-	struct stat network;
-
-	return stat("/proc/thread-self/ns/net", &network) ? 0 : (uint32_t)network.st_ino;
+	return (uint32_t)sv_network_namespace();
 }
 
 struct file_name {

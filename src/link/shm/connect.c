@@ -5,6 +5,7 @@
  */
 #include "link/shm/held.h"
 #include "link/shm/mapped.h"
+#include "os/descriptor.h"
 #include "os/system.h"
 
 #include <errno.h>
@@ -13,7 +14,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 /* An answer has no rings, and the file of pages is optional. Those that are sent close up. */
@@ -33,21 +33,23 @@ union control {
 	char room[CMSG_SPACE(FDS * sizeof(int))];
 };
 
-static struct sockaddr_un address_of(const struct sv_fabric *fabric, unsigned endpoint)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	char name[24];
+struct socket_name {
+	char text[24];
+};
 
-	snprintf(name, sizeof(name), "slot-%u.%u", sv_endpoint_slot(endpoint), endpoint % SV_SHARDS);
-	sv_fabric_socket_path(fabric, name, address.sun_path, sizeof(address.sun_path));
-	return address;
+static struct socket_name name_of(unsigned endpoint)
+{
+	struct socket_name name;
+
+	snprintf(name.text, sizeof(name.text), "slot-%u.%u", sv_endpoint_slot(endpoint), endpoint % SV_SHARDS);
+	return name;
 }
 
 /* The name of a shard that has lent its QP numbers is a symbolic link to its borrower's. */
 static unsigned borrower_of(const struct sv_fabric *fabric, unsigned endpoint)
 {
 	char name[24];
-	ssize_t length = readlink(address_of(fabric, endpoint).sun_path, name, sizeof(name));
+	ssize_t length = readlinkat(fabric->directory, name_of(endpoint).text, name, sizeof(name));
 	unsigned shard = length > 0 ? (unsigned)(name[length - 1] - '0') : SV_SHARDS;
 
 	return sv_endpoint(sv_endpoint_slot(endpoint), (unsigned)sv_min(shard, endpoint % SV_SHARDS));
@@ -233,7 +235,10 @@ static void socket_ready(struct sv_watch *watch)
 		hang_up(peer);
 }
 
-/* Takes over the socket, whatever the outcome. Returns NULL with errno set. */
+/*
+ * Takes over the socket, whatever the outcome. Returns NULL with errno set. Whoever could reach the socket is a member,
+ * whichever user it has since become.
+ */
 static struct sv_peer *adopt(struct sv_shm *shm, int socket)
 {
 	struct sv_peer *peer = calloc(1, sizeof(*peer));
@@ -243,8 +248,6 @@ static struct sv_peer *adopt(struct sv_shm *shm, int socket)
 
 	if (!error && getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size))
 		error = errno;
-	if (!error && credentials.uid != shm->uid)
-		error = EACCES;
 	if (!error) {
 		*peer = (struct sv_peer){ .shm = shm, .pid = credentials.pid, .watch = { socket, socket_ready } };
 		error = sv_poller_add(shm->poller, &peer->watch);
@@ -290,14 +293,13 @@ int sv_shm_connect_shards(struct sv_shm *a, struct sv_shm *b)
 
 static struct sv_peer *connect_to_other(struct sv_shm *shm, unsigned endpoint)
 {
-	struct sockaddr_un address = address_of(shm->fabric, endpoint);
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), error;
+	int fd = sv_socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0), error;
 	struct sv_peer *peer;
 	struct sv_pair *pair;
 
 	if (fd < 0)
 		return NULL;
-	if (connect(fd, (struct sockaddr *)&address, sizeof(address))) {
+	if (sv_connect_at(fd, shm->fabric->directory, name_of(endpoint).text)) {
 		error = errno == ENOENT || errno == ECONNREFUSED ? ESRCH : errno;
 		close(fd);
 		errno = error;
@@ -358,8 +360,8 @@ int sv_shm_borrow(struct sv_shm *shm, unsigned shard)
 {
 	if (shm->borrowed >> shard & 1)
 		return 0;
-	if (symlink(strrchr(address_of(shm->fabric, own_endpoint(shm)).sun_path, '/') + 1,
-		    address_of(shm->fabric, sv_endpoint(shm->fabric->slot, shard)).sun_path))
+	if (symlinkat(name_of(own_endpoint(shm)).text, shm->fabric->directory,
+		      name_of(sv_endpoint(shm->fabric->slot, shard)).text))
 		return errno;
 	shm->borrowed |= (uint8_t)(1U << shard);
 	return 0;
@@ -369,13 +371,13 @@ static void unlink_names(const struct sv_shm *shm, unsigned shards)
 {
 	for (unsigned shard = 0; shard < SV_SHARDS; shard++)
 		if (shards >> shard & 1)
-			unlink(address_of(shm->fabric, sv_endpoint(shm->fabric->slot, shard)).sun_path);
+			unlinkat(shm->fabric->directory, name_of(sv_endpoint(shm->fabric->slot, shard)).text, 0);
 }
 
 static void listener_ready(struct sv_watch *watch)
 {
 	struct sv_shm *shm = sv_container_of(watch, struct sv_shm, listener);
-	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int fd = sv_accept(watch->fd);
 
 	if (fd >= 0) {
 		adopt(shm, fd);
@@ -392,16 +394,14 @@ void sv_shm_listen_again(struct sv_shm *shm)
 
 int sv_shm_open(struct sv_shm *shm)
 {
-	struct sockaddr_un address = address_of(shm->fabric, own_endpoint(shm));
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), error;
+	int fd = sv_socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0), error;
 
 	if (fd < 0)
 		return errno;
-	shm->uid = geteuid();
 	shm->listener = (struct sv_watch){ fd, listener_ready };
 	/* The first shard opens first. The slot is ours, so its names can only be a dead process's. */
 	unlink_names(shm, shm->shard ? 1U << shm->shard : UINT8_MAX);
-	error = bind(fd, (struct sockaddr *)&address, sizeof(address)) || listen(fd, 2 * SV_ENDPOINTS)
+	error = sv_bind_at(fd, shm->fabric->directory, name_of(own_endpoint(shm)).text) || listen(fd, 2 * SV_ENDPOINTS)
 			? errno
 			: sv_poller_add(shm->poller, &shm->listener);
 	if (error)

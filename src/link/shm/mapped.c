@@ -35,7 +35,7 @@ void sv_mapped_open(struct sv_peer *peer, int fd)
 	    (uint64_t)status.st_size != SV_EXTENT_FILE_BYTES || !sv_restartable_works() ||
 	    !(mappings = calloc(1, sizeof(*mappings))))
 		return;
-	mappings->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	mappings->fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 	if (mappings->fd < 0)
 		free(mappings);
 	else
