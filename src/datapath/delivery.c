@@ -1,6 +1,7 @@
 /* Receiving: which QP or service takes a packet, and what a peer's death means for each. */
 #include "base/names.h"
 #include "datapath/routing.h"
+#include "device/port.h"
 #include "engine/engine.h"
 #include "link/shm/peer.h"
 #include "packet/roce.h"
@@ -163,6 +164,15 @@ static sv_noinline void notify_sender(struct sv_io *first, const struct sv_pkt *
 	}
 }
 
+/* A NIC has only its own QPs. Otherwise every device has every address. */
+static uint8_t addressed_device(struct sv_node *node, const struct sv_pkt *pkt)
+{
+	const struct sv_device *device =
+		node->settings.device_per_interface ? sv_device_with_address(node, pkt->path->dgid) : NULL;
+
+	return device ? device->index : SV_ANY_DEVICE;
+}
+
 void sv_deliver_from_wire(struct sv_node *node, const struct sv_pkt *pkt)
 {
 	struct sv_io *first = sv_datapath_of(&node->adapter)->io, *io;
@@ -183,7 +193,7 @@ void sv_deliver_from_wire(struct sv_node *node, const struct sv_pkt *pkt)
 	io = &first[sv_pkt_shard(pkt)];
 	if (io->shard.borrower)
 		io = sv_io_of(io->shard.borrower);
-	if (!sv_deliver_from_link(&io->shm, pkt, 0, SV_ANY_DEVICE, traits & SV_HAS_XRCETH))
+	if (!sv_deliver_from_link(&io->shm, pkt, 0, addressed_device(node, pkt), traits & SV_HAS_XRCETH))
 		forward(first, pkt, mine);
 }
 

@@ -300,3 +300,25 @@ BARE_TEST(devices_send_by_their_own_interfaces)
 	conn_prove(&conn);
 	part();
 }
+
+BARE_TEST(devices_take_nothing_that_is_for_another_one)
+{
+	struct conn conn;
+
+	TWO_HOSTS(.unopened = true);
+	add_second_link("10.78.0", 1);
+	open_both(0);
+	there.gid.raw[13] = am(A) ? 78 : 77;
+	conn = CONNECT(.type = IBV_QPT_UD);
+	if (am(B))
+		conn_recv(&conn, 1, rx_slot(0));
+	if (on(A)) {
+		shell("ip route add 10.78.0.2/32 via 10.77.0.2");
+		EQ(conn_run(&conn, request(IBV_WR_SEND, 0), tx_span(8)), IBV_WC_SUCCESS);
+	}
+	if (on(B)) {
+		EVENTUALLY(counter("wire_rx_packets"));
+		QUIET(here.cq);
+	}
+	part();
+}

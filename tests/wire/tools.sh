@@ -18,6 +18,9 @@ options=(-F -n 100)
 (($2 == 4)) || options+=(-x "$gid")
 sv_pair "ib_$3_bw" "${options[@]}"
 check_pair
+# Its server waits for every message, and so would hang after one loss.
+sv_pair ib_send_bw -c UC "${options[@]}" -n 500
+check_pair
 
 cm_pair 7174 "rping -s -a $peer -p 7174 -C 20 -V -S 5000" "rping -c -a $peer -p 7174 -C 20 -V -S 5000"
 cm_pair 7471 "ucmatose -b $peer -f ip -c 20" "ucmatose -s $peer -f ip -c 20"
