@@ -36,7 +36,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(softverbs ${cli_sources})
 set_target_properties(softverbs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 find_library(JANSSON_STATIC libjansson.a REQUIRED)
-target_link_libraries(softverbs PRIVATE sv_diag sv_link sv_os ${JANSSON_STATIC} m)
+target_link_libraries(softverbs PRIVATE sv_diag sv_chaos sv_link sv_os ${JANSSON_STATIC} m)
 install(TARGETS softverbs RUNTIME DESTINATION bin)
 
 file(READ verbs/libibverbs.map versions)
@@ -79,6 +79,13 @@ if(sources)
 endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/mlx5.cmake)
+
+# Only --strict preloads it. Its wrappers run before a sanitizer has started, and stand in the sanitizer's backtraces.
+set(always ${preload})
+sv_preloaded(sv_hooks libsoftverbs-strict.so hooks/hooks.c)
+set(preload ${always})
+target_compile_options(sv_hooks PRIVATE -fno-builtin -fno-sanitize=all -fno-omit-frame-pointer)
+install(FILES ${PROJECT_SOURCE_DIR}/share/suppressions/known.supp DESTINATION share/softverbs)
 
 set(sanitizer_runtime "")
 if(SOFTVERBS_SANITIZE MATCHES "address|thread" AND CMAKE_C_COMPILER_ID STREQUAL GNU)

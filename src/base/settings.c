@@ -39,9 +39,14 @@ const struct sv_setting sv_setting_table[] = {
 	  "also log every control call and CM transition" },
 	{ "strict", "SOFTVERBS_STRICT", NULL, SV_SETTING_FLAG, FIELD(strict),
 	  "report bugs that pass by luck, and fail the run" },
+	{ "suppress", "SOFTVERBS_SUPPRESS", "FILE", SV_SETTING_FILES, FIELD(suppress),
+	  "leave out the findings in FILE (repeatable)" },
+	{ "chaos", "SOFTVERBS_CHAOS", "NAME", SV_SETTING_BEHAVIOURS, FIELD(chaos),
+	  "behave as badly as the rules allow" },
 	{ "fault", "SOFTVERBS_FAULT", "SPEC", SV_SETTING_LIST, FIELD(fault),
 	  "inject a fault, such as drop=5% (repeatable)" },
-	{ "seed", "SOFTVERBS_SEED", "N", SV_SETTING_SEED, FIELD(seed), "repeat the faults of an earlier run" },
+	{ "seed", "SOFTVERBS_SEED", "N", SV_SETTING_SEED, FIELD(seed),
+	  "repeat the faults and chaos of an earlier run" },
 	{ "profile", "SOFTVERBS_PROFILE", "NAME-OR-FILE", SV_SETTING_NAME_OR_PATH, FIELD(profile),
 	  "take on another adapter's limits and refusals" },
 	{ "pcap", "SOFTVERBS_PCAP", "FILE", SV_SETTING_FILE, FIELD(pcap), "capture all traffic for Wireshark" },
@@ -114,8 +119,10 @@ static const char *store(struct sv_settings *settings, const struct sv_setting *
 		settings->has_seed = true;
 		return parse_number(value, &settings->seed) ? NULL : "a whole number below 2^64";
 	case SV_SETTING_INTERFACES:
+	case SV_SETTING_BEHAVIOURS:
 		if (list_has(value, ""))
-			return "interface names joined by commas";
+			return setting->kind == SV_SETTING_INTERFACES ? "interface names joined by commas"
+								      : "names joined by commas";
 		if (means_no(value))
 			return NULL;
 		if (means_yes(value))

@@ -23,7 +23,9 @@ struct sv_settings {
 	const char *log;
 	bool trace;
 	bool strict;
-	const char *fault; /* specifications joined by commas */
+	const char *suppress; /* files joined by commas */
+	const char *chaos;    /* "1" for every behaviour, or names joined by commas */
+	const char *fault;    /* specifications joined by commas */
 	uint64_t seed;
 	bool has_seed;
 	const char *profile;
@@ -44,6 +46,8 @@ enum sv_setting_kind {
 	SV_SETTING_FABRIC,
 	SV_SETTING_LIST,       /* a repeated option adds to it */
 	SV_SETTING_INTERFACES, /* a flag, or a list */
+	SV_SETTING_BEHAVIOURS, /* likewise */
+	SV_SETTING_FILES,      /* a list of files and names */
 	SV_SETTING_DEVICES,
 	SV_SETTING_SEED,
 };
@@ -57,7 +61,7 @@ struct sv_setting {
 	const char *help;
 };
 
-#define SV_SETTING_COUNT 24
+#define SV_SETTING_COUNT 26
 extern const struct sv_setting sv_setting_table[SV_SETTING_COUNT];
 
 /* Reads every variable through `lookup`, usually getenv. On a bad value, says why in `error` and returns false. */

@@ -18,6 +18,7 @@
  * Those without a number are empty aliases, for programs that dlopen that name.
  */
 static const char *const libraries[] = { SOFTVERBS_PRELOAD };
+#define STRICT_LIBRARY "libsoftverbs-strict.so"
 #define MLX5_LIBRARY "mlx5/libmlx5.so.1"
 
 int sv_find_libraries(char *folder)
@@ -58,6 +59,8 @@ static bool is_one_of_ours(const char *path)
 	for (size_t i = 0; i < SV_COUNT(libraries); i++)
 		if (strcmp(slash ? slash + 1 : path, libraries[i]) == 0)
 			return true;
+	if (strcmp(slash ? slash + 1 : path, STRICT_LIBRARY) == 0)
+		return true;
 	/* The system's library has the same name, and the user may have preloaded it. */
 	size_t length = strlen(path), ours = strlen("/" MLX5_LIBRARY);
 
@@ -76,12 +79,17 @@ static void write_inherited(FILE *list)
 	free(copy);
 }
 
-static int write_ours(FILE *list, const char *folder, bool with_mlx5)
+static int write_ours(FILE *list, const char *folder, const struct sv_settings *settings)
 {
-	for (size_t i = 0; i < SV_COUNT(libraries) + with_mlx5; i++) {
+	const char *const names[] = { SOFTVERBS_PRELOAD, settings->mlx5 ? MLX5_LIBRARY : NULL,
+				      settings->strict ? STRICT_LIBRARY : NULL };
+
+	for (size_t i = 0; i < SV_COUNT(names); i++) {
 		char path[PATH_MAX + NAME_MAX];
 
-		snprintf(path, sizeof(path), "%s/%s", folder, i < SV_COUNT(libraries) ? libraries[i] : MLX5_LIBRARY);
+		if (!names[i])
+			continue;
+		snprintf(path, sizeof(path), "%s/%s", folder, names[i]);
 		/* The loader would only warn, and the program would run without a device. */
 		if (access(path, R_OK) != 0)
 			return sv_cli_fail(SV_EXIT_SETUP, "cannot read %s: %s", path, strerror(errno));
@@ -125,7 +133,7 @@ int sv_preload_libraries(const struct sv_settings *settings)
 	/* A sanitized build of our libraries works only behind the sanitizer's runtime. */
 	if (*SOFTVERBS_SANITIZER_RUNTIME)
 		fprintf(list, "%s:", SOFTVERBS_SANITIZER_RUNTIME);
-	status = write_ours(list, folder, settings->mlx5);
+	status = write_ours(list, folder, settings);
 	if ((fclose(list) != 0 || setenv("LD_PRELOAD", value, 1) != 0 || calm_sanitizers() != 0) && !status)
 		status = sv_cli_fail(SV_EXIT_SETUP, "cannot set LD_PRELOAD: %s", strerror(errno));
 	free(value);

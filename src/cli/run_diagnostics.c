@@ -1,4 +1,5 @@
-/* What `softverbs run` does for --fault, --seed, --profile and --pcap before the command starts. */
+/* What `softverbs run` does for --fault, --chaos, --seed, --suppress, --profile and --pcap before the command starts.
+ */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -6,13 +7,15 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "chaos/behaviours.h"
 #include "cli/cli.h"
 #include "diag/fault_spec.h"
 #include "diag/pcap.h"
 #include "diag/profile.h"
+#include "diag/suppressions.h"
 
 /* One seed serves every process of the command. */
-static int choose_seed(void)
+static int choose_seed(const char *what)
 {
 	uint32_t seed;
 	char text[16];
@@ -22,7 +25,7 @@ static int choose_seed(void)
 	snprintf(text, sizeof(text), "%" PRIu32, seed);
 	if (setenv("SOFTVERBS_SEED", text, 1))
 		return sv_cli_fail(SV_EXIT_SETUP, "cannot set the environment: %s", strerror(errno));
-	fprintf(stderr, "softverbs: to repeat these faults, add --seed %s\n", text);
+	fprintf(stderr, "softverbs: to repeat %s, add --seed %s\n", what, text);
 	return 0;
 }
 
@@ -32,7 +35,12 @@ int sv_run_prepare_diagnostics(const struct sv_run *run)
 	struct sv_limits limits = sv_default_limits;
 	char error[2 * PATH_MAX];
 	struct sv_faults faults;
+	unsigned behaviours;
 
+	if (!sv_chaos_parse(settings->chaos, &behaviours, error, sizeof(error)))
+		return sv_cli_fail(SV_EXIT_USAGE, "%s", error);
+	if (!sv_suppressions_load(settings->suppress, error, sizeof(error)))
+		return sv_cli_fail(SV_EXIT_USAGE, "--suppress: %s", error);
 	if (!sv_faults_parse(settings->fault, &faults, error, sizeof(error)))
 		return sv_cli_fail(SV_EXIT_USAGE, "--fault: %s", error);
 	if (settings->profile && !sv_profile_load(settings->profile, &limits, error, sizeof(error)))
@@ -44,5 +52,7 @@ int sv_run_prepare_diagnostics(const struct sv_run *run)
 			return sv_cli_fail(SV_EXIT_USAGE, "--pcap: %s", error);
 		close(fd);
 	}
-	return sv_faults_are_random(&faults) && !settings->has_seed ? choose_seed() : 0;
+	if (settings->has_seed || (!behaviours && !sv_faults_are_random(&faults)))
+		return 0;
+	return choose_seed(behaviours ? "this chaos" : "these faults");
 }

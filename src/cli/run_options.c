@@ -10,6 +10,11 @@
 /* getopt_long returns this plus the setting's index. */
 #define FIRST_SETTING 256
 
+static bool value_is_optional(const struct sv_setting *setting)
+{
+	return setting->kind == SV_SETTING_INTERFACES || setting->kind == SV_SETTING_BEHAVIOURS;
+}
+
 void sv_run_print_help(FILE *out)
 {
 	fputs("Usage: softverbs run [OPTION]... -- PROGRAM [ARGUMENT]...\n\nOptions of run:\n", out);
@@ -19,8 +24,8 @@ void sv_run_print_help(FILE *out)
 
 		if (!setting->option)
 			continue;
-		snprintf(usage, sizeof(usage), setting->kind == SV_SETTING_INTERFACES ? "%s[=%s]" : "%s %s",
-			 setting->option, setting->argument ? setting->argument : "");
+		snprintf(usage, sizeof(usage), value_is_optional(setting) ? "%s[=%s]" : "%s %s", setting->option,
+			 setting->argument ? setting->argument : "");
 		fprintf(out, "  --%-21s %s\n", usage, setting->help);
 	}
 	fputs("\nEach option is also a variable, such as SOFTVERBS_EXPECT_TRAFFIC=1. See softverbs(1).\n", out);
@@ -32,7 +37,7 @@ static void describe_options(struct option *options)
 		const struct sv_setting *setting = &sv_setting_table[i];
 		int argument = setting->argument ? required_argument : no_argument;
 
-		if (setting->kind == SV_SETTING_INTERFACES)
+		if (value_is_optional(setting))
 			argument = optional_argument;
 		if (setting->option)
 			*options++ = (struct option){ setting->option, argument, NULL, FIRST_SETTING + i };
@@ -56,7 +61,8 @@ int sv_setenv_joined(const char *variable, const char *first, char separator, co
 /* The first use of an option replaces what was inherited; a list grows with each further one. */
 static int apply(const struct sv_setting *setting, const char *value, bool repeated)
 {
-	bool is_list = setting->kind == SV_SETTING_LIST || setting->kind == SV_SETTING_INTERFACES;
+	bool is_list =
+		setting->kind == SV_SETTING_LIST || setting->kind == SV_SETTING_FILES || value_is_optional(setting);
 	const char *before = getenv(setting->variable);
 
 	if (value && !*value)
@@ -77,10 +83,30 @@ static bool names_a_path(const struct sv_setting *setting, const char *value)
 	case SV_SETTING_FABRIC:
 		return strchr(value, '/') || strcmp(value, ".") == 0 || strcmp(value, "..") == 0;
 	case SV_SETTING_NAME_OR_PATH:
+	case SV_SETTING_FILES:
 		return strchr(value, '/') || access(value, F_OK) == 0;
 	default:
 		return false;
 	}
+}
+
+/* A list's items are taken one by one. Returns 0 or -1. */
+static int make_absolute(const struct sv_setting *setting, const char *value)
+{
+	char *copy = strdup(value), *rest = copy, *joined = NULL, here[PATH_MAX];
+	size_t length;
+	FILE *out = copy ? open_memstream(&joined, &length) : NULL;
+	bool good = out != NULL;
+
+	for (char *item; good && (item = strsep(&rest, setting->kind == SV_SETTING_FILES ? "," : ""));) {
+		if (*item != '/' && names_a_path(setting, item) && (good = getcwd(here, sizeof(here)) != NULL))
+			fprintf(out, "%s/", here);
+		fprintf(out, "%s%s", item, rest ? "," : "");
+	}
+	good = out && fclose(out) == 0 && good && setenv(setting->variable, joined, 1) == 0;
+	free(joined);
+	free(copy);
+	return good ? 0 : -1;
 }
 
 /* The command and its children may change directory. */
@@ -89,11 +115,8 @@ static int make_paths_absolute(void)
 	for (size_t i = 0; i < SV_SETTING_COUNT; i++) {
 		const struct sv_setting *setting = &sv_setting_table[i];
 		const char *value = getenv(setting->variable);
-		char here[PATH_MAX];
 
-		if (!value || !*value || *value == '/' || !names_a_path(setting, value))
-			continue;
-		if (!getcwd(here, sizeof(here)) || sv_setenv_joined(setting->variable, here, '/', value))
+		if (value && *value && make_absolute(setting, value))
 			return sv_cli_fail(SV_EXIT_SETUP, "cannot resolve '%s': %s", value, strerror(errno));
 	}
 	return 0;

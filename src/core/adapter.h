@@ -46,12 +46,11 @@ enum sv_kind {
 
 /* The part that every verbs object has. */
 struct sv_object {
-	LIST_ENTRY(sv_object) link;       /* in its context, newest first */
-	uint32_t epoch;                   /* differs from the adapter's in a forked child */
-	uint32_t users;                   /* objects that keep it from being destroyed */
-	uint32_t events_fetched;          /* asynchronous events that the program must acknowledge */
-	struct sv_posted_wrs *posted_wrs; /* under --strict: a queue's posted work */
-	struct sv_tombstone *tombstone;   /* under --strict: set once it is destroyed */
+	LIST_ENTRY(sv_object) link;         /* in its context, newest first */
+	uint32_t epoch;                     /* differs from the adapter's in a forked child */
+	uint32_t users;                     /* objects that keep it from being destroyed */
+	uint32_t events_fetched;            /* asynchronous events that the program must acknowledge */
+	struct sv_diagnostics *diagnostics; /* NULL until they are needed: see core/diagnostics.h */
 };
 
 struct sv_gid {
@@ -119,6 +118,8 @@ struct sv_adapter_ops {
 	void (*route)(struct sv_device *device, struct sv_route *route);
 	/* Chooses a connected QP's `link_caps` for its route. */
 	void (*connect)(struct sv_qp *qp);
+	/* May be NULL. True leaves the flush of a QP in ERR to the host, which calls sv_qp_flush() again later. */
+	bool (*defers_flush)(struct sv_qp *qp);
 	void (*completion_event)(struct sv_cq *cq);
 	/* `context` is NULL for the responder of an XRC target, which belongs to no context. */
 	void (*async_event)(struct sv_context *context, const struct ibv_async_event *event);
@@ -134,6 +135,7 @@ struct sv_adapter {
 	int pid; /* for the explanations that go to a peer */
 	uint32_t epoch;
 	uint32_t last_handle;
+	bool diagnosed;    /* every object has diagnostics from the start */
 	bool exact_depths; /* queues are not rounded up */
 	bool one_lock;     /* all shards are joined, so new objects go to the first */
 	struct sv_random random;

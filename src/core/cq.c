@@ -1,5 +1,5 @@
 /* Completion queues: their size, overrun, events and moderation. */
-#include "core/qp.h"
+#include "core/stalls.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -161,6 +161,7 @@ void sv_cq_destroy(struct sv_cq *cq)
 		sv_table_remove(&cq->adapter->cqs, cq->ibv.handle);
 	}
 	sv_timer_cancel(timers_of(cq), &cq->moderation_timer);
+	sv_stall_forget_cq(cq);
 	sv_binding_release(&cq->binding);
 	sv_buffer_destroy(&cq->buffer);
 	if (cq->parent_domain)

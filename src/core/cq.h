@@ -60,10 +60,6 @@ struct sv_cq {
 	TAILQ_ENTRY(sv_cq) channel_link;
 	uint32_t events_waiting, events_fetched;
 
-	/* For --strict. */
-	_Atomic uintptr_t batch_owner; /* the thread that has a batch open */
-	bool on_completion, size_warned;
-
 	struct sv_adapter *adapter;
 	struct ibv_pd *parent_domain;
 	struct sv_buffer buffer;

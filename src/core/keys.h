@@ -37,6 +37,7 @@ struct sv_region {
 	unsigned access;
 	struct sv_dm *dm;
 	bool null;
+	bool relaxed; /* it was asked for with IBV_ACCESS_RELAXED_ORDERING */
 };
 
 /* A request to bind a window. It names objects by key, since they may be gone when its turn comes. */

@@ -1,4 +1,5 @@
 /* What all verbs objects share: their count against the device's limits, and who holds whom. */
+#include "core/diagnostics.h"
 #include "core/qp.h"
 
 #include <stdlib.h>
@@ -39,7 +40,8 @@ void *sv_object_create(struct ibv_context *ibv_context, enum sv_kind kind, size_
 		}
 	}
 	structure = calloc(1, size);
-	if (!structure) {
+	if (!structure || (adapter->diagnosed && !sv_diagnostics_of((struct sv_object *)(structure + offset)))) {
+		free(structure);
 		*error = sv_refuse(sv_why(adapter), SV_NO_MEMORY, "cannot allocate %zu bytes", size);
 		return NULL;
 	}
@@ -60,10 +62,12 @@ void sv_object_destroy(struct ibv_context *context, enum sv_kind kind, struct sv
 
 void sv_object_free(struct sv_adapter *adapter, struct sv_object *object, void *structure)
 {
-	if (adapter->retire)
+	if (adapter->retire) {
 		adapter->retire(object, structure);
-	else
-		free(structure);
+		return;
+	}
+	free(object->diagnostics);
+	free(structure);
 }
 
 int sv_object_check_own(struct sv_adapter *adapter, const struct sv_object *object, const char *what)

@@ -223,7 +223,6 @@ struct sv_qp {
 	char *peer_says;          /* the far end's last word on a packet that it refused */
 	char *cause;              /* the error that stopped the QP, if one did */
 	char *nak_text;           /* goes with the NAK that is due */
-	uint32_t faults_drawn[2]; /* by --fault, for its requests and its responses */
 	uint32_t receives_lost;   /* thrown away by RESET */
 	uint64_t xrc_domain;      /* of a target */
 	struct sv_xrcd *xrcd;     /* of a handle to a target */

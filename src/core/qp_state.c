@@ -101,13 +101,24 @@ static void explain_flush(struct sv_qp *qp, uint64_t wr_id)
 	*sv_why(qp->adapter) = earlier;
 }
 
+static void stop_sending(struct sv_qp *qp)
+{
+	struct sv_cc_flow *next;
+
+	qp->sq.next = qp->sq.started = qp->sq.posted;
+	qp->req.unacked = qp->req.highest = qp->req.psn;
+	qp->direct.copied = 0;
+	sv_timer_cancel(&qp->shard->timers, &qp->req.timer);
+	if ((next = sv_cc_leave(&qp->req.flow)))
+		sv_qp_schedule(sv_container_of(next, struct sv_qp, req.flow));
+}
+
 static void flush_sends(struct sv_qp *qp, bool silently)
 {
 	struct sv_sq *sq = &qp->sq;
-	struct sv_cc_flow *next;
 	struct sv_tag *tag;
 
-	sq->next = sq->started = sq->posted;
+	stop_sending(qp);
 	while (sq->done != sq->posted) {
 		const struct sv_wqe *wqe = sv_sq_at(sq, sq->done);
 
@@ -123,15 +134,14 @@ static void flush_sends(struct sv_qp *qp, bool silently)
 		STAILQ_REMOVE_HEAD(&qp->rendezvous, waiting);
 		sv_recv_complete_rendezvous(qp, tag, IBV_WC_TM_RNDV_INCOMPLETE);
 	}
-	qp->req.unacked = qp->req.highest = qp->req.psn;
-	qp->direct.copied = 0;
-	sv_timer_cancel(&qp->shard->timers, &qp->req.timer);
-	if ((next = sv_cc_leave(&qp->req.flow)))
-		sv_qp_schedule(sv_container_of(next, struct sv_qp, req.flow));
 }
 
 void sv_qp_flush(struct sv_qp *qp)
 {
+	if (qp->state == IBV_QPS_ERR && qp->adapter->ops->defers_flush && qp->adapter->ops->defers_flush(qp)) {
+		stop_sending(qp);
+		return;
+	}
 	flush_sends(qp, false);
 	if (qp->state != IBV_QPS_ERR)
 		return;

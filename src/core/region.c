@@ -17,6 +17,8 @@ enum {
 
 int sv_region_check(struct sv_adapter *adapter, struct sv_region *region)
 {
+	region->relaxed = region->access & IBV_ACCESS_RELAXED_ORDERING;
+
 	unsigned access = region->access &= ~(unsigned)IBV_ACCESS_OPTIONAL_RANGE;
 	bool implicit = (access & IBV_ACCESS_ON_DEMAND) && !region->address && region->length == SIZE_MAX;
 	char names[SV_FLAG_NAMES_SIZE];

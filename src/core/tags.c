@@ -154,7 +154,7 @@ static struct sv_tag *oldest_in_bucket(struct sv_tags *tags, uint32_t first, uin
 	return NULL;
 }
 
-static sv_always_inline struct sv_tag *match_among(struct sv_tags *tags, uint64_t tag, uint32_t class_count)
+static sv_always_inline struct sv_tag *match_among(struct sv_tags *tags, uint64_t tag, uint32_t class_count, bool take)
 {
 	uint64_t below = tags->live_below;
 	struct mask_class *best_class = NULL;
@@ -172,20 +172,37 @@ static sv_always_inline struct sv_tag *match_among(struct sv_tags *tags, uint64_
 			below = entry->order;
 		}
 	}
-	if (best)
+	if (best && take)
 		unlist(tags, best, best_bucket, best_class);
 	return best;
 }
 
 static sv_noinline struct sv_tag *match_among_all(struct sv_tags *tags, uint64_t tag)
 {
-	return match_among(tags, tag, tags->class_count);
+	return match_among(tags, tag, tags->class_count, true);
+}
+
+const struct sv_tag *sv_tags_peek(struct sv_tags *tags, uint64_t tag)
+{
+	return match_among(tags, tag, tags->class_count, false);
+}
+
+uint32_t sv_tags_index(const struct sv_tags *tags, uint32_t handle)
+{
+	return handle & tags->index_mask;
+}
+
+bool sv_tags_is_listed(const struct sv_tags *tags, uint32_t handle)
+{
+	uint32_t index = sv_tags_index(tags, handle);
+
+	return index <= tags->ever_used && tags->entries[index].listed && tags->entries[index].handle == handle;
 }
 
 /* Most lists have one mask. */
 struct sv_tag *sv_tags_match(struct sv_tags *tags, uint64_t tag)
 {
-	return sv_likely(tags->class_count == 1) ? match_among(tags, tag, 1) : match_among_all(tags, tag);
+	return sv_likely(tags->class_count == 1) ? match_among(tags, tag, 1, true) : match_among_all(tags, tag);
 }
 
 /* Lets the held entries go live if software has caught up. */
@@ -235,11 +252,11 @@ static int add(struct sv_srq *srq, struct ibv_ops_wr *wr)
 /* Losing the race with a message is part of the protocol, so it is not explained. */
 static enum ibv_wc_status cancel(struct sv_tags *tags, uint32_t handle)
 {
-	uint32_t index = handle & tags->index_mask;
-	struct sv_tag *entry = &tags->entries[index <= tags->ever_used ? index : 0];
-
-	if (!entry->listed || entry->handle != handle)
+	if (!sv_tags_is_listed(tags, handle))
 		return IBV_WC_TM_ERR;
+
+	struct sv_tag *entry = &tags->entries[sv_tags_index(tags, handle)];
+
 	unlist(tags, entry, bucket_of(tags, entry->tag, entry->mask), class_of(tags, entry->mask));
 	sv_tags_release(tags, entry);
 	return IBV_WC_SUCCESS;

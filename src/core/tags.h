@@ -37,6 +37,11 @@ int sv_tags_post(struct sv_srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **
 
 /* Takes the oldest live entry that fits off the list, or returns NULL. */
 struct sv_tag *sv_tags_match(struct sv_tags *tags, uint64_t tag);
+/* The same, but the list stays as it is. */
+const struct sv_tag *sv_tags_peek(struct sv_tags *tags, uint64_t tag);
+/* A handle's place among the entries, from 1 to the capacity. */
+uint32_t sv_tags_index(const struct sv_tags *tags, uint32_t handle);
+bool sv_tags_is_listed(const struct sv_tags *tags, uint32_t handle);
 /* Gives back an entry that sv_tags_match() returned. */
 void sv_tags_release(struct sv_tags *tags, struct sv_tag *entry);
 

@@ -91,9 +91,9 @@ void sv_route_connect(struct sv_qp *qp)
 			.read_psns = RING_READ_PSNS,
 			.by_ref_bytes = sv_qp_is_reliable(qp) ? BY_REF_BYTES : 0,
 			.fastpath = local && sv_qp_is_reliable(qp) && !datapath->tap,
-			/* The checker must see each write into this process. */
+			/* The tap must see each write into this process. */
 			.direct = local && (qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type == IBV_QPT_UC) &&
-				  !datapath->node->settings.strict,
+				  !datapath->tap,
 		};
 	if (!local)
 		return;

@@ -12,7 +12,7 @@
 
 enum {
 	FRAMES_SHOWN = 8,
-	NAME_SIZE = 80
+	NAME_SIZE = sizeof(((struct sv_frame *)NULL)->function)
 };
 
 void sv_backtrace_take(struct sv_backtrace *trace)
@@ -66,26 +66,21 @@ static void look_up(const char *path, uintptr_t address, char name[NAME_SIZE])
 	close(fd);
 }
 
-/* The address is that of the call, as addr2line takes it. */
-static void append_frame(char *text, size_t size, int number, void *frame)
+struct sv_frame sv_frame_describe(void *address, bool with_function)
 {
-	char name[NAME_SIZE] = "??";
+	struct sv_frame frame = { .object = "", .offset = (uintptr_t)address };
 	struct link_map *module;
-	size_t used = strlen(text);
 	Dl_info info;
 
-	if (!dladdr1(frame, &info, (void **)&module, RTLD_DL_LINKMAP)) {
-		snprintf(text + used, size - used, "\n    #%d %p", number, frame);
-		return;
-	}
-	uintptr_t address = (uintptr_t)frame - 1 - module->l_addr;
-
+	if (!dladdr1(address, &info, (void **)&module, RTLD_DL_LINKMAP))
+		return frame;
+	frame.object = module->l_name[0] ? module->l_name : program_invocation_name;
+	frame.offset -= 1 + module->l_addr;
 	if (info.dli_sname)
-		snprintf(name, sizeof(name), "%s", info.dli_sname);
-	else
-		look_up(module->l_name[0] ? module->l_name : "/proc/self/exe", address, name);
-	snprintf(text + used, size - used, "\n    #%d %s (%s+%#zx)", number, name,
-		 module->l_name[0] ? module->l_name : program_invocation_name, (size_t)address);
+		snprintf(frame.function, sizeof(frame.function), "%s", info.dli_sname);
+	else if (with_function)
+		look_up(module->l_name[0] ? module->l_name : "/proc/self/exe", frame.offset, frame.function);
+	return frame;
 }
 
 static void *module_of(const void *address)
@@ -95,19 +90,31 @@ static void *module_of(const void *address)
 	return dladdr(address, &info) ? info.dli_fbase : NULL;
 }
 
-void sv_backtrace_append(const struct sv_backtrace *trace, const char *title, char *text, size_t size)
+int sv_backtrace_first(const struct sv_backtrace *trace)
 {
 	static const char in_this_library;
 	void *ours = module_of(&in_this_library);
-	size_t used = strlen(text);
 	int first = 0;
 
-	snprintf(text + used, size - used, "\nbacktrace of %s:", title);
 	/* A sanitizer's interceptor may come before our own frames. */
 	while (first < trace->count && module_of(trace->frames[first]) != ours)
 		first++;
 	while (first < trace->count && module_of(trace->frames[first]) == ours)
 		first++;
-	for (int i = first; i < trace->count && i < first + FRAMES_SHOWN; i++)
-		append_frame(text, size, i - first, trace->frames[i]);
+	return first;
+}
+
+void sv_backtrace_append(const struct sv_backtrace *trace, const char *title, char *text, size_t size)
+{
+	int first = sv_backtrace_first(trace);
+	size_t used = strlen(text);
+
+	snprintf(text + used, size - used, "\nbacktrace of %s:", title);
+	for (int i = first; i < trace->count && i < first + FRAMES_SHOWN; i++) {
+		struct sv_frame frame = sv_frame_describe(trace->frames[i], true);
+
+		used += strlen(text + used);
+		snprintf(text + used, size - used, "\n    #%d %s (%s+%#zx)", i - first,
+			 frame.function[0] ? frame.function : "??", frame.object, (size_t)frame.offset);
+	}
 }

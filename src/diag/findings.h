@@ -3,20 +3,35 @@
 
 #include "diag/backtrace.h"
 
+/* X(identifier, its name in a file of suppressions) */
+#define SV_FINDING_NAMES(X)                                                                                            \
+	X(FINDING_SEND_CHANGED, "send-changed")                                                                        \
+	X(FINDING_RECEIVE_CHANGED, "receive-changed")                                                                  \
+	X(FINDING_UNMAPPED, "unmapped")                                                                                \
+	X(FINDING_DEREGISTERED, "deregistered")                                                                        \
+	X(FINDING_DESTROYED, "destroyed")                                                                              \
+	X(FINDING_INHERITED, "inherited")                                                                              \
+	X(FINDING_BATCH, "batch")                                                                                      \
+	X(FINDING_READER, "reader")                                                                                    \
+	X(FINDING_STALE_REGION, "stale-region")                                                                        \
+	X(FINDING_FENCE, "missing-fence")                                                                              \
+	X(FINDING_LOCKLESS_CQ, "lockless-cq")                                                                          \
+	X(FINDING_LOST_SENDS, "lost-sends")                                                                            \
+	X(WARNING_SMALL_CQ, "small-cq")                                                                                \
+	X(WARNING_EMPTY_REGION, "empty-region")                                                                        \
+	X(WARNING_LEFT_OVER, "left-over")                                                                              \
+	X(WARNING_POSTED_TWICE, "posted-twice")                                                                        \
+	X(WARNING_READ_SOURCE, "read-source")                                                                          \
+	X(WARNING_MEMLOCK, "memlock")                                                                                  \
+	X(REFUSAL_QUEUE_FULL, "queue-full")
+
 enum sv_finding {
-	SV_FINDING_SEND_CHANGED,
-	SV_FINDING_RECEIVE_CHANGED,
-	SV_FINDING_UNMAPPED,
-	SV_FINDING_DEREGISTERED,
-	SV_FINDING_DESTROYED,
-	SV_FINDING_INHERITED,
-	SV_FINDING_BATCH,
-	SV_FINDING_READER,
-	/* Legal but not portable, so these do not fail the run. */
-	SV_FIRST_WARNING,
-	SV_WARNING_SMALL_CQ = SV_FIRST_WARNING,
-	SV_WARNING_EMPTY_REGION,
-	SV_WARNING_LEFT_OVER,
+#define SV_FINDING_IDENTIFIER(identifier, name) SV_##identifier,
+	SV_FINDING_NAMES(SV_FINDING_IDENTIFIER)
+#undef SV_FINDING_IDENTIFIER
+	SV_FINDINGS,
+	/* These are legal, and often meant, so they do not fail the run. */
+	SV_FIRST_WARNING = SV_WARNING_SMALL_CQ,
 };
 
 /* An earlier call that a report also shows. */
@@ -28,6 +43,10 @@ struct sv_earlier_call {
 /* `fail_run` is called for each finding that is not a warning. */
 void sv_findings_open(void (*fail_run)(void));
 
-/* Reports with a backtrace of the call in progress, if `call` names it, and of `earlier`, if that is not NULL. */
+/* Reports with a backtrace of the call in progress, if `call` names it, and of at most two earlier ones. */
+sv_cold sv_printf(5, 6) void sv_finding_report_all(enum sv_finding finding, const char *call,
+						   const struct sv_earlier_call *earlier, size_t count,
+						   const char *format, ...);
+/* The same with one earlier call, or NULL. */
 sv_cold sv_printf(4, 5) void sv_finding_report(enum sv_finding finding, const char *call,
 					       const struct sv_earlier_call *earlier, const char *format, ...);

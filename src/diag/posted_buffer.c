@@ -3,6 +3,7 @@
 
 #include "base/copy.h"
 #include "diag/device_writes.h"
+#include "diag/sanitizers.h"
 
 #include <inttypes.h>
 #include <libdeflate.h>
@@ -24,6 +25,7 @@ static bool sum_range(uintptr_t address, size_t length, uint32_t *crc)
 
 		if (!sv_copy(chunk, (const char *)address + at, size))
 			return false;
+		sv_sanitizer_define((uintptr_t)chunk, size);
 		*crc = libdeflate_crc32(*crc, chunk, size);
 	}
 	return true;
@@ -34,8 +36,13 @@ static bool sum(const struct sv_posted_buffer *buffer, struct sv_checksum *check
 {
 	size_t tail = buffer->sge.length > 4 * TAIL_BYTES ? TAIL_BYTES : 0, body = buffer->sge.length - tail;
 
-	return sum_range(buffer->address, body, &checksum->body) &&
-	       sum_range(buffer->address + body, tail, &checksum->tail);
+	sv_sanitizer_look_away(true);
+
+	bool mapped = sum_range(buffer->address, body, &checksum->body) &&
+		      sum_range(buffer->address + body, tail, &checksum->tail);
+
+	sv_sanitizer_look_away(false);
+	return mapped;
 }
 
 void sv_posted_buffer_start(struct sv_posted_buffer *buffer, const struct ibv_sge *sge, uintptr_t address)

@@ -9,6 +9,7 @@
 #include "engine/internal.h"
 
 #include "base/names.h"
+#include "core/stalls.h"
 
 #include <inttypes.h>
 
@@ -360,6 +361,7 @@ void sv_retry_after_rnr(struct sv_qp *qp, unsigned timer_code)
 	go_back(qp, now);
 	req->retries = 0;
 	req->rnr_wait = true;
+	sv_stall_note_rnr(qp, timer_code);
 	arm(qp, now + pause);
 }
 

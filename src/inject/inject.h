@@ -2,6 +2,7 @@
  * share. */
 #pragma once
 
+#include "chaos/chaos.h"
 #include "datapath/datapath.h"
 #include "diag/fault_spec.h"
 
@@ -65,6 +66,8 @@ struct sv_inject {
 	struct sv_tap tap;
 	struct sv_datapath *datapath;
 	struct sv_node *node;
+	bool observes; /* for --strict or a sanitizer, which must see what each packet touches */
+	struct sv_chaos chaos;
 	struct sv_faults faults;
 	struct sv_outages outages;
 	uint64_t seed;

@@ -1,13 +1,14 @@
 /* Decides each packet's fate: dropped, repeated, overtaken or passed on. delay_queue.c then delays and sends it. */
 
+#include "core/diagnostics.h"
 #include "datapath/routing.h"
 #include "diag/log.h"
-#include "diag/posted_wrs.h"
 #include "engine/engine.h"
 #include "inject/capture.h"
 #include "inject/delay_queue.h"
 #include "inject/outages.h"
 #include "os/system.h"
+#include "strict/accesses.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -73,7 +74,7 @@ static void empty_hold_queues(struct sv_inject *inject, bool send)
 static void choose_seed(struct sv_inject *inject)
 {
 	inject->seed = inject->node->settings.seed;
-	if (inject->node->settings.has_seed || !sv_faults_are_random(&inject->faults))
+	if (inject->node->settings.has_seed || (!sv_faults_are_random(&inject->faults) && !inject->chaos.behaviours))
 		return;
 	inject->seed = (uint32_t)sv_secret();
 	sv_log_explainf(SV_LOG_FAULT, "chose its faults by --seed %" PRIu64, inject->seed);
@@ -88,8 +89,10 @@ static uint64_t next_draw(struct sv_inject *inject, struct sv_qp *qp, const stru
 	bool response = sv_traits[pkt->opcode] & SV_IS_RESPONSE;
 	uint64_t stream = qp ? 2 * sv_index_of(qp->ibv.qp_num) + response : 0;
 
+	struct sv_diagnostics *diagnostics = qp ? sv_diagnostics_of(&qp->object) : NULL;
+
 	return sv_mix(sv_mix(inject->seed) ^
-		      (stream << 32 | (qp ? qp->faults_drawn[response]++ : inject->mads_drawn++)));
+		      (stream << 32 | (diagnostics ? diagnostics->qp.faults_drawn[response]++ : inject->mads_drawn++)));
 }
 
 static bool roll(uint64_t draw, enum chance chance, uint32_t ppm)
@@ -171,12 +174,10 @@ static bool admit(struct sv_inject *inject, struct sv_io *io, const struct sv_pk
 	return true;
 }
 
-static const struct sv_qp *checked_receiver(const struct sv_inject *inject, uint32_t qp_num)
+static struct sv_qp *receiver(const struct sv_inject *inject, uint32_t qp_num)
 {
-	if (!inject->node->settings.strict)
-		return NULL;
-	const struct sv_qp *qp = sv_qp_find(&inject->node->adapter, qp_num);
-	const struct sv_target *target =
+	struct sv_qp *qp = sv_qp_find(&inject->node->adapter, qp_num);
+	struct sv_target *target =
 		qp && qp->ibv.qp_type != IBV_QPT_XRC_RECV ? NULL : sv_target_find(&inject->datapath->xrc, qp_num);
 
 	return target ? &target->responder : qp;
@@ -189,23 +190,26 @@ static bool tap_deliver(struct sv_tap *tap, struct sv_io *io, const struct sv_pk
 
 	if (!(pkt->flags & SV_PKT_OFFERED) && !admit(inject, io, pkt, slot))
 		return true;
-	const struct sv_qp *qp = checked_receiver(inject, pkt->dest_qp);
-	uint32_t offset = qp ? sv_posted_wrs_before_input(qp, pkt) : 0;
-	bool taken = sv_deliver(io, pkt, slot, device, may_wait);
+	struct sv_qp *qp = receiver(inject, pkt->dest_qp);
+	struct sv_accesses accesses;
+	struct sv_chaos_input room;
 
-	if (taken && (qp = checked_receiver(inject, pkt->dest_qp)))
-		sv_posted_wrs_after_input(qp, pkt, offset);
-	return taken;
+	sv_accesses_before_input(inject->observes ? qp : NULL, pkt, &accesses);
+	if (inject->chaos.behaviours)
+		pkt = sv_chaos_input(&inject->chaos, qp, pkt, &room);
+	if (!sv_deliver(io, pkt, slot, device, may_wait))
+		return false;
+	sv_accesses_after_input(&accesses);
+	return true;
 }
 
 static void tap_input(struct sv_tap *tap, struct sv_qp *qp, const struct sv_pkt *pkt)
 {
-	bool strict = sv_container_of(tap, struct sv_inject, tap)->node->settings.strict;
-	uint32_t offset = strict ? sv_posted_wrs_before_input(qp, pkt) : 0;
+	struct sv_accesses accesses;
 
+	sv_accesses_before_input(sv_container_of(tap, struct sv_inject, tap)->observes ? qp : NULL, pkt, &accesses);
 	sv_engine_input(qp, pkt);
-	if (strict)
-		sv_posted_wrs_after_input(qp, pkt, offset);
+	sv_accesses_after_input(&accesses);
 }
 
 /* Sends the packets that are being held, each in its time, since a network would still deliver them. */
@@ -215,6 +219,7 @@ static void drain(struct sv_service *service)
 
 	if (!inject->datapath->tap || !sv_io_is_open(inject->datapath->io))
 		return;
+	sv_chaos_release_all(&inject->chaos);
 	empty_hold_queues(inject, !inject->outages.peer_lost);
 	sv_delay_queue_drain(inject);
 }
@@ -228,6 +233,7 @@ static void close_tap(struct sv_service *service, bool forked)
 	empty_hold_queues(inject, false);
 	sv_delay_queue_discard(inject);
 	sv_capture_close(inject);
+	sv_chaos_stop(&inject->chaos, &inject->node->adapter);
 	inject->datapath->tap = NULL;
 	if (forked) {
 		inject->outages = (struct sv_outages){ 0 };
@@ -245,8 +251,12 @@ int sv_inject_open(struct sv_inject *inject)
 	if (capture)
 		word |= SV_TAP_WANTS_PACKETS | capture << 2;
 	atomic_store(&node->fabric.page->tap[node->fabric.slot], word);
-	inject->datapath->tap = word || node->settings.strict ? &inject->tap : NULL;
+	inject->datapath->tap = word || inject->observes || inject->chaos.behaviours ? &inject->tap : NULL;
 	choose_seed(inject);
+	inject->chaos.seed = inject->seed;
+	inject->chaos.stored = inject->observes ? sv_accesses_note_store : NULL;
+	if (inject->chaos.behaviours)
+		sv_chaos_start(&inject->chaos, &node->adapter);
 	return error ? error : sv_outages_open(inject);
 }
 

@@ -6,6 +6,8 @@
 #include "os/system.h"
 #include "process/map_memory.h"
 #include "process/runtime.h"
+#include "strict/pinned.h"
+#include "strict/posted_wrs.h"
 
 static sv_time now(sv_unused struct sv_adapter *adapter)
 {
@@ -20,6 +22,16 @@ static uint64_t wall_clock_ns(sv_unused struct sv_adapter *adapter)
 static struct sv_why *why(sv_unused const struct sv_adapter *adapter)
 {
 	return sv_thread_why();
+}
+
+static void cover(struct sv_mr *mr, const struct sv_region *region)
+{
+	sv_map_memory_cover(mr, region);
+	if (!sv_rt.node.settings.strict)
+		return;
+	if (!region)
+		sv_posted_wrs_check_region(mr, NULL);
+	sv_pinned_cover(mr, region);
 }
 
 static void async_event(struct sv_context *context, const struct ibv_async_event *event)
@@ -46,7 +58,7 @@ const struct sv_adapter_ops sv_adapter_ops = {
 	.revoke = sv_datapath_revoke,
 	.unlocked = sv_call_unlocked,
 	.join_shards = sv_groups_join,
-	.cover = sv_map_memory_cover,
+	.cover = cover,
 	.route = sv_route_resolve,
 	.connect = sv_route_connect,
 	.completion_event = sv_completion_event_queue,

@@ -5,9 +5,9 @@
 #include "core/pd.h"
 #include "diag/call_faults.h"
 #include "diag/log.h"
-#include "diag/tombstones.h"
 #include "diag/trace.h"
 #include "process/runtime.h"
+#include "strict/tombstones.h"
 
 #include <stdio.h>
 
@@ -30,10 +30,11 @@ static int check_use(const char *call, const struct rdma_cm_id *public)
 	const struct sv_cma_id *id = sv_cma_id_of((struct rdma_cm_id *)public);
 	char name[32];
 
-	if (!sv_rt.node.settings.strict || !public || (!id->object.tombstone && id->phase != SV_CMA_ID_INHERITED))
+	if (!sv_rt.node.settings.strict || !public ||
+	    (!sv_object_tombstone(&id->object) && id->phase != SV_CMA_ID_INHERITED))
 		return 0;
 	snprintf(name, sizeof(name), "id %p", (const void *)public);
-	return sv_tombstones_report_use(call, name, id->object.tombstone);
+	return sv_tombstones_report_use(call, name, sv_object_tombstone(&id->object));
 }
 
 static void explain(const char *call, int error)

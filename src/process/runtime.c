@@ -8,12 +8,14 @@
 #include "diag/findings.h"
 #include "diag/log.h"
 #include "diag/profile.h"
-#include "diag/tombstones.h"
+#include "diag/sanitizers.h"
+#include "diag/suppressions.h"
 #include "os/fabric_dir.h"
 #include "os/system.h"
 #include "process/map_memory.h"
 #include "quirks/mlx5.h"
 #include "quirks/ucx_flush.h"
+#include "strict/tombstones.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -108,18 +110,24 @@ static int read_settings(void)
 	if (!sv_settings_read(settings, getenv, error, sizeof(error)))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s", error);
 	sv_log_open(settings);
-	if (!sv_faults_parse(settings->fault, &sv_rt.inject.faults, error, sizeof(error)) ||
+	/* A plain run has no finding, but is spared the refusals that well-known libraries expect. */
+	if (!sv_suppressions_load(settings->strict || settings->suppress ? settings->suppress : SV_KNOWN_SUPPRESSIONS,
+				  error, sizeof(error)) ||
+	    !sv_chaos_parse(settings->chaos, &sv_rt.inject.chaos.behaviours, error, sizeof(error)) ||
+	    !sv_faults_parse(settings->fault, &sv_rt.inject.faults, error, sizeof(error)) ||
 	    (settings->profile && !sv_profile_load(settings->profile, &limits, error, sizeof(error))))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s", error);
 	sv_call_faults_arm(&sv_rt.inject.faults);
 	if (settings->mlx5)
 		sv_quirk_mlx5_limits(&limits);
 	sv_rt.node.adapter.limits = limits;
-	sv_rt.node.adapter.exact_depths = settings->strict;
+	sv_rt.inject.observes = settings->strict || sv_sanitizer_is_present();
+	sv_rt.node.adapter.exact_depths = sv_rt.node.adapter.diagnosed = settings->strict;
 	sv_rt.node.adapter.retire = settings->strict ? sv_tombstones_add : NULL;
 	sv_rt.node.adapter.excuse_key = settings->strict ? NULL : sv_quirk_ucx_flush;
 	/* The wire, the tap and the checker each have one state for all QPs. */
-	sv_rt.node.adapter.one_lock |= settings->roce || settings->strict || settings->fault || settings->pcap;
+	sv_rt.node.adapter.one_lock |=
+		settings->roce || sv_rt.inject.observes || settings->chaos || settings->fault || settings->pcap;
 	if (settings->strict)
 		sv_findings_open(fail_run);
 	return 0;

@@ -1,9 +1,6 @@
 /* Recognises the refusals that working programs provoke. */
 #include "quirks/probes.h"
 
-#include <link.h>
-#include <string.h>
-
 /* One QP at the limit and one past it is a test of the limit, not yet a search for it. */
 #define STEPS_OF_A_SEARCH 2
 
@@ -26,15 +23,4 @@ bool sv_probes_inline_limit(const struct sv_node *node, const struct ibv_qp_init
 	search.inline_data = cap->max_inline_data;
 	search.accepted += !too_much;
 	return !node->settings.strict && too_much && search.accepted >= STEPS_OF_A_SEARCH;
-}
-
-static int is_libfabric(struct dl_phdr_info *object, sv_unused size_t size, sv_unused void *unused)
-{
-	return strstr(object->dlpi_name, "/libfabric.so") != NULL;
-}
-
-/* libfabric's rxm posts two receives for each unexpected rendezvous message, and drops the one that does not fit. */
-bool sv_overfills_knowingly(const struct sv_node *node)
-{
-	return !node->settings.strict && dl_iterate_phdr(is_libfabric, NULL);
 }

@@ -9,6 +9,3 @@
 /* Notes an attempt to create a QP, as it was asked for. Returns whether it is a step in a search for the inline limit.
  */
 bool sv_probes_inline_limit(const struct sv_node *node, const struct ibv_qp_init_attr_ex *attr);
-
-/* Whether a post that found its receive queue full is one that the caller is known to shrug off. */
-bool sv_overfills_knowingly(const struct sv_node *node);

@@ -3,8 +3,8 @@
 
 #include "diag/call_faults.h"
 #include "diag/log.h"
+#include "diag/suppressions.h"
 #include "quirks/held_back.h"
-#include "quirks/probes.h"
 #include "verbs/strict.h"
 
 int sv_call_begin_on(const char *verb, struct sv_subject subject)
@@ -53,10 +53,24 @@ void *sv_call_end_made(const char *verb, int error, struct sv_subject made)
 	return sv_call_end(verb, error) ? NULL : made.ibv;
 }
 
+/* Some libraries post receives until one does not fit. Returns false if a suppression says that this one does. */
+static bool explains_full_queue(void)
+{
+	struct sv_backtrace here;
+	const struct sv_backtrace *traces[] = { &here };
+
+	sv_backtrace_take(&here);
+	if (sv_is_suppressed(SV_REFUSAL_QUEUE_FULL, traces, 1))
+		return false;
+	if (sv_rt.node.settings.strict)
+		sv_suppression_append(SV_REFUSAL_QUEUE_FULL, &here, sv_thread_why()->text, SV_WHY_TEXT);
+	return true;
+}
+
 int sv_post_refused(const char *verb, const char *object, uint32_t number, int error)
 {
 	const struct sv_qp *qp = strcmp(object, "QP") == 0 ? sv_qp_find(&sv_rt.node.adapter, number) : NULL;
-	bool expected = error == ENOMEM && strcmp(verb, "ibv_post_recv") == 0 && sv_overfills_knowingly(&sv_rt.node);
+	bool expected = error == ENOMEM && strcmp(verb, "ibv_post_recv") == 0 && !explains_full_queue();
 
 	if (qp && !expected)
 		sv_explain(&sv_rt.node.adapter, "%s: %s failed with %s", sv_qp_name(qp).text, verb,

@@ -1,6 +1,6 @@
 /*
- * The other operation table, for --strict and for faults of calls and requests. It is installed when a context opens,
- * so the ordinary one has no test for either.
+ * The other operation table, for --strict, --chaos, sanitizers and faults of calls and requests. It is installed when a
+ * context opens, so the ordinary one has no test for either.
  */
 #pragma once
 
@@ -10,8 +10,8 @@
 
 static inline bool sv_is_checked(void)
 {
-	return sv_rt.node.settings.strict || sv_rt.inject.faults.call_count || sv_rt.inject.faults.request_count ||
-	       sv_rt.inject.faults.outage_count;
+	return sv_rt.inject.observes || sv_rt.inject.chaos.behaviours || sv_rt.inject.faults.call_count ||
+	       sv_rt.inject.faults.request_count || sv_rt.inject.faults.outage_count;
 }
 
 /* Take and leave the lock, which all shards share here. A report may reach a cancellation point, so that is held off.
@@ -27,3 +27,7 @@ void sv_checked_poll_install(struct sv_cq *cq);
 /* Stands in for sv_post_chain(). */
 int sv_checked_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
 			  bool whole);
+
+/* In a control call: before a move to ERR or RESET, and before the QP's end. */
+void sv_checked_before_stop(struct sv_qp *qp, bool resets);
+void sv_checked_end_qp(struct sv_qp *qp);

@@ -1,12 +1,15 @@
-/* Polling under --strict or --fault. A misused batch is reported and then does no harm. */
+/* Polling under --strict, --chaos, a sanitizer or --fault. A misused CQ is reported, and then comes to no harm. */
+#include "core/diagnostics.h"
 #include "diag/call_faults.h"
 #include "diag/findings.h"
-#include "diag/posted_wrs.h"
+#include "diag/sanitizers.h"
+#include "strict/posted_wrs.h"
+#include "strict/reads.h"
 #include "verbs/checked.h"
 #include "verbs/strict.h"
 
 static int (*plain_poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
-
+static int (*plain_req_notify_cq)(struct ibv_cq *, int);
 /* The ordinary routines of an extended CQ, with the consumer's lock and without. */
 static struct ibv_cq_ex plain[2];
 
@@ -15,9 +18,20 @@ static const struct ibv_cq_ex *plain_of(struct ibv_cq_ex *cq)
 	return &plain[sv_cq_of(cq)->single_threaded];
 }
 
+static bool is_strict(void)
+{
+	return sv_rt.node.settings.strict;
+}
+
+/* Only under --strict. */
+static struct sv_cq_diagnostics *state_of(const struct sv_cq *cq)
+{
+	return &cq->object.diagnostics->cq;
+}
+
 static bool is_in_my_batch(struct sv_cq *cq)
 {
-	uintptr_t owner = atomic_load_explicit(&cq->batch_owner, memory_order_relaxed);
+	uintptr_t owner = atomic_load_explicit(&state_of(cq)->batch_owner, memory_order_relaxed);
 
 	return owner && (cq->single_threaded || owner == sv_thread_self());
 }
@@ -26,7 +40,7 @@ static int check(const char *verb, struct sv_cq *cq, bool needs_batch)
 {
 	int error = sv_strict_check_use(verb, SV_SUBJECT(cq));
 
-	if (error || !sv_rt.node.settings.strict || is_in_my_batch(cq) == needs_batch)
+	if (error || !is_strict() || is_in_my_batch(cq) == needs_batch)
 		return error;
 	sv_finding_report(SV_FINDING_BATCH, verb, NULL, "%s: %s %s", sv_subject_name(SV_SUBJECT(cq)).text, verb,
 			  needs_batch ? "outside a batch\nonly an ibv_start_poll that returns 0 opens one"
@@ -41,44 +55,121 @@ static int begin(const char *verb, struct sv_cq *cq, bool needs_batch)
 	return error ? error : sv_call_fault(verb);
 }
 
-static void note_polled(const struct ibv_wc *wc, int count)
+/* False if another thread is polling this CQ, which has no lock. Threads that take turns are not reported. */
+static bool enter(const char *verb, struct sv_cq *cq)
 {
-	if (!sv_rt.node.settings.strict || count <= 0)
+	uintptr_t other = 0;
+
+	if (!is_strict() || !cq->single_threaded ||
+	    atomic_compare_exchange_strong(&state_of(cq)->poller, &other, sv_thread_self()) ||
+	    other == sv_thread_self())
+		return true;
+	sv_finding_report(SV_FINDING_LOCKLESS_CQ, verb, NULL,
+			  "%s: %s while another thread polls it\n%s, so it has no lock",
+			  sv_subject_name(SV_SUBJECT(cq)).text, verb,
+			  sv_pd_binding(cq->parent_domain) ? "it is in a thread domain"
+							   : "it was made with IBV_CREATE_CQ_ATTR_SINGLE_THREADED");
+	return false;
+}
+
+static void leave(struct sv_cq *cq)
+{
+	if (is_strict() && cq->single_threaded && !is_in_my_batch(cq))
+		atomic_store(&state_of(cq)->poller, 0);
+}
+
+static void note_wait(const struct sv_cq *cq)
+{
+	if (!sv_chaos_awaits_poll(&sv_rt.inject.chaos))
 		return;
 	sv_checked_lock();
-	for (int i = 0; i < count; i++)
-		sv_posted_wrs_polled(&sv_rt.node.adapter, &wc[i]);
+	sv_chaos_note_wait(&sv_rt.inject.chaos, cq);
 	sv_checked_unlock();
 }
 
-static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc)
+static void note_empty(const struct sv_cq *cq)
 {
-	int error = begin("ibv_poll_cq", sv_cq_of(cq), false);
+	if (is_strict())
+		atomic_fetch_add_explicit(&state_of(cq)->vain_polls, 1, memory_order_relaxed);
+	note_wait(cq);
+}
 
-	if (error)
-		return -(errno = error);
-	int count = plain_poll_cq(cq, most, wc);
+/* Whoever made the completion holds the lock until the sanitizer knows of its data. */
+static void note_polled(struct ibv_wc *wc, int count)
+{
+	if (sv_rt.inject.observes) {
+		sv_sanitizer_define((uintptr_t)wc, (size_t)count * sizeof(*wc));
+		sv_checked_lock();
+		for (int i = 0; i < count && is_strict(); i++) {
+			struct sv_qp *qp = sv_qp_find(&sv_rt.node.adapter, wc[i].qp_num);
 
-	note_polled(wc, count);
+			if (!qp)
+				continue;
+			sv_posted_wrs_polled(qp, wc[i].status);
+			sv_reads_polled(qp, wc[i].status);
+		}
+		sv_checked_unlock();
+	}
+	for (int i = 0; i < count; i++)
+		sv_chaos_poison_wc(&sv_rt.inject.chaos, &wc[i]);
+}
+
+static int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
+{
+	static const char verb[] = "ibv_poll_cq";
+	struct sv_cq *cq = sv_cq_of(ibv);
+
+	if (!enter(verb, cq))
+		return 0;
+
+	int error = begin(verb, cq, false), count = error ? -(errno = error) : plain_poll_cq(ibv, most, wc);
+
+	if (count > 0)
+		note_polled(wc, count);
+	else if (!count)
+		note_empty(cq);
+	leave(cq);
 	return count;
+}
+
+static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+	int error = plain_req_notify_cq(cq, solicited_only);
+
+	if (!error)
+		note_wait(sv_cq_of(cq));
+	return error;
 }
 
 static int moved(struct sv_cq *cq, int error)
 {
-	cq->on_completion = !error;
+	if (is_strict())
+		state_of(cq)->on_completion = !error;
 	if (!error)
 		note_polled(&cq->entries[cq->cursor & cq->mask].wc, 1);
+	else if (error == ENOENT)
+		note_wait(cq);
 	return error;
 }
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
+	static const char verb[] = "ibv_start_poll";
 	struct sv_cq *cq = sv_cq_of(ex);
-	int error = begin("ibv_start_poll", cq, false);
 
-	if (error || (error = plain_of(ex)->start_poll(ex, attr)))
+	if (!enter(verb, cq))
+		return ENOENT;
+
+	int error = begin(verb, cq, false);
+
+	if (!error && (error = plain_of(ex)->start_poll(ex, attr)) == ENOENT)
+		note_empty(cq);
+	if (error) {
+		leave(cq);
 		return error;
-	atomic_store_explicit(&cq->batch_owner, sv_thread_self(), memory_order_relaxed);
+	}
+	if (is_strict())
+		atomic_store_explicit(&state_of(cq)->batch_owner, sv_thread_self(), memory_order_relaxed);
 	return moved(cq, 0);
 }
 
@@ -93,8 +184,10 @@ static void end_poll(struct ibv_cq_ex *cq)
 {
 	if (check("ibv_end_poll", sv_cq_of(cq), true))
 		return;
-	atomic_store_explicit(&sv_cq_of(cq)->batch_owner, 0, memory_order_relaxed);
+	if (is_strict())
+		atomic_store_explicit(&state_of(sv_cq_of(cq))->batch_owner, 0, memory_order_relaxed);
 	plain_of(cq)->end_poll(cq);
+	leave(sv_cq_of(cq));
 }
 
 /* False if there is nothing to read. */
@@ -102,7 +195,7 @@ static bool check_reader(const char *verb, struct sv_cq *cq, uint64_t flag, cons
 {
 	if (sv_strict_check_use(verb, SV_SUBJECT(cq)))
 		return false;
-	if (!is_in_my_batch(cq) || !cq->on_completion)
+	if (!is_in_my_batch(cq) || !state_of(cq)->on_completion)
 		sv_finding_report(SV_FINDING_BATCH, verb, NULL,
 				  "%s: %s with no current completion\nread only after ibv_start_poll or ibv_next_poll "
 				  "has returned 0, and before ibv_end_poll",
@@ -164,7 +257,10 @@ void sv_checked_poll_install(struct sv_cq *cq)
 
 void sv_checked_poll_ops(struct verbs_context *verbs)
 {
-	if (!plain_poll_cq)
+	if (!plain_poll_cq) {
 		plain_poll_cq = verbs->context.ops.poll_cq;
+		plain_req_notify_cq = verbs->context.ops.req_notify_cq;
+	}
+	verbs->context.ops.req_notify_cq = req_notify_cq;
 	verbs->context.ops.poll_cq = poll_cq;
 }

@@ -1,8 +1,10 @@
-/* Posting under --strict or --fault. */
+/* Posting under --strict, --chaos, a sanitizer or --fault. */
 #include "datapath/progress.h"
 #include "diag/call_faults.h"
-#include "diag/posted_wrs.h"
 #include "inject/outages.h"
+#include "strict/accesses.h"
+#include "strict/posted_wrs.h"
+#include "strict/reads.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/ops.h"
@@ -75,8 +77,12 @@ static void note_queued(const char *verb, struct sv_qp *qp, uint32_t first)
 {
 	for (uint32_t count = first; count != qp->sq.posted; count++)
 		sv_outages_count_request(&sv_rt.inject, qp, sv_sq_at(&qp->sq, count));
-	if (sv_rt.node.settings.strict)
-		sv_posted_wrs_add_sends(qp, first, verb);
+	if (sv_rt.inject.observes)
+		sv_accesses_post_sends(qp, first, verb);
+	if (!sv_rt.node.settings.strict)
+		return;
+	sv_posted_wrs_add_sends(qp, first, verb);
+	sv_reads_post(qp, first, verb);
 }
 
 int sv_checked_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
@@ -106,6 +112,9 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 		return end(error);
 	}
 	error = plain.post_recv(qp, wr, bad);
+	if (sv_qp_of(qp)->state != IBV_QPS_ERR)
+		sv_chaos_poison_receives(&sv_rt.inject.chaos, &sv_rt.node.adapter, &sv_qp_of(qp)->rq, sv_qp_of(qp)->pd,
+					 first);
 	if (sv_rt.node.settings.strict)
 		sv_posted_wrs_add_receives(sv_qp_of(qp), first);
 	return end(error);
@@ -121,6 +130,7 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 		return end(error);
 	}
 	error = plain.post_srq_recv(srq, wr, bad);
+	sv_chaos_poison_receives(&sv_rt.inject.chaos, &sv_rt.node.adapter, &sv_srq_of(srq)->rq, srq->pd->handle, first);
 	if (sv_rt.node.settings.strict)
 		sv_posted_wrs_add_shared_receives(sv_srq_of(srq), first);
 	return end(error);
@@ -130,9 +140,14 @@ static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *wr, struct ibv_o
 {
 	int error = begin("ibv_post_srq_ops", SV_SUBJECT(srq));
 
-	if (error)
+	if (error) {
 		*bad = wr;
-	return end(error ? error : plain.post_srq_ops(srq, wr, bad));
+		return end(error);
+	}
+	error = plain.post_srq_ops(srq, wr, bad);
+	if (sv_rt.node.settings.strict)
+		sv_posted_wrs_change_tags(sv_srq_of(srq), wr, error ? *bad : NULL);
+	return end(error);
 }
 
 void sv_checked_post_ops(struct verbs_context *verbs)

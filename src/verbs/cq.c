@@ -1,4 +1,5 @@
 /* Completion queues and their channels, apart from polling. */
+#include "core/stalls.h"
 #include "datapath/progress.h"
 #include "datapath/wait.h"
 #include "device/events.h"
@@ -142,6 +143,8 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	if (cq->armed != SV_ARMED_ALL)
 		cq->armed = solicited_only ? SV_ARMED_SOLICITED : SV_ARMED_ALL;
 	sv_progress_note_armed(leader);
+	if (sv_cq_fill(cq) && sv_stall_watch_cq(cq))
+		sv_progress_flush(leader, false);
 	sv_unlock(&leader->lock);
 	return 0;
 }

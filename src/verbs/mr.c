@@ -1,6 +1,6 @@
 /* Regions, windows and device memory. Nothing is pinned, so every region behaves as an on-demand one does. */
-#include "diag/posted_wrs.h"
 #include "diag/unusable.h"
+#include "strict/posted_wrs.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/ops.h"

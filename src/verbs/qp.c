@@ -3,12 +3,12 @@
 #include "datapath/progress.h"
 #include "device/events.h"
 #include "diag/log.h"
-#include "diag/posted_wrs.h"
 #include "engine/engine.h"
 #include "mcast/groups.h"
 #include "quirks/held_back.h"
 #include "quirks/probes.h"
 #include "verbs/call.h"
+#include "verbs/checked.h"
 #include "verbs/ops.h"
 #include "verbs/strict.h"
 #include "verbs/vendor.h"
@@ -148,13 +148,15 @@ static int modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask, bo
 	if (ends || ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RTR && record->life))
 		sv_progress_drain(qp);
 	if (ends)
-		sv_posted_wrs_close(&qp->object);
+		sv_checked_before_stop(qp, resets);
 	if ((error = qp->target ? sv_target_modify(qp, attr, mask) : sv_qp_modify(qp, attr, mask)))
 		return error;
 	if (mask & IBV_QP_STATE)
 		qp->ibv.state = attr->qp_state;
-	if (resets)
+	if (resets) {
 		purge(qp);
+		sv_chaos_forget(qp);
+	}
 	sv_engine_transmit(qp);
 	return 0;
 }
@@ -193,7 +195,7 @@ SV_EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int att
 
 void sv_verbs_end_qp(struct sv_qp *qp)
 {
-	sv_posted_wrs_close(&qp->object);
+	sv_checked_end_qp(qp);
 	sv_async_events_withdraw(qp->ibv.context, qp);
 	if (qp->xrcd) {
 		sv_target_close(qp);

@@ -1,6 +1,6 @@
 /* Shared receive queues, apart from posting. */
 #include "device/events.h"
-#include "diag/posted_wrs.h"
+#include "strict/posted_wrs.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
 #include "verbs/strict.h"

@@ -2,9 +2,9 @@
 #include "verbs/strict.h"
 
 #include "diag/findings.h"
-#include "diag/tombstones.h"
 #include "diag/warnings.h"
 #include "process/runtime.h"
+#include "strict/tombstones.h"
 
 int sv_strict_check_use(const char *verb, struct sv_subject subject)
 {
@@ -12,9 +12,10 @@ int sv_strict_check_use(const char *verb, struct sv_subject subject)
 		return 0;
 	const struct sv_object *object = sv_subject_object(subject);
 
-	if (!object->tombstone && (subject.kind >= SV_KINDS || !sv_object_is_inherited(&sv_rt.node.adapter, object)))
+	if (!sv_object_tombstone(object) &&
+	    (subject.kind >= SV_KINDS || !sv_object_is_inherited(&sv_rt.node.adapter, object)))
 		return 0;
-	return sv_tombstones_report_use(verb, sv_subject_name(subject).text, object->tombstone);
+	return sv_tombstones_report_use(verb, sv_subject_name(subject).text, sv_object_tombstone(object));
 }
 
 int sv_strict_check_uses(const char *verb, const struct sv_subject *subjects, size_t count)
@@ -28,11 +29,12 @@ int sv_strict_check_uses(const char *verb, const struct sv_subject *subjects, si
 
 static void check_cq_size(const char *verb, struct sv_cq *cq)
 {
-	uint64_t requests = !cq || cq->size_warned || cq->ignore_overrun ? 0 : sv_cq_count_feeders(cq, NULL);
+	uint64_t requests =
+		!cq || cq->object.diagnostics->cq.size_warned || cq->ignore_overrun ? 0 : sv_cq_count_feeders(cq, NULL);
 
 	if (!requests || requests <= cq->depth)
 		return;
-	cq->size_warned = true;
+	cq->object.diagnostics->cq.size_warned = true;
 	sv_warn_small_cq(verb, &cq->ibv, requests);
 }
 

@@ -133,6 +133,7 @@ static void discard(struct sv_target *target)
 		sv_qp_number_release(&xrc->node->adapter, qp_num);
 	xrc->tables[sv_slot_of(qp_num)]->targets[sv_index_of(qp_num)] = NULL;
 	TAILQ_REMOVE(&xrc->targets, target, link);
+	free(target->responder.object.diagnostics);
 	free(target);
 }
 
@@ -467,6 +468,7 @@ void sv_xrc_close(struct sv_xrc *xrc, bool forked)
 		sv_timer_cancel(&target->responder.shard->timers, &target->responder.req.timer);
 		free(target->responder.cause);
 		free(target->responder.nak_text);
+		free(target->responder.object.diagnostics);
 		free(target);
 	}
 	TAILQ_INIT(&xrc->targets);

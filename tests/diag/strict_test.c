@@ -110,7 +110,9 @@ static void let_the_device_write_into_posted_buffers(void)
 	if (on(A))
 		for (int id = 0; id < 6; id++)
 			DONE(here.cq, id);
-	SILENT();
+	SAID("strict warning: QP");
+	EQ(times_said("is already posted"), 1);
+	EQ(times_said("strict warning: ") + times_said("strict: "), 1);
 }
 
 BARE_TEST(strict_does_not_blame_the_program_for_the_devices_writes)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 DEVICE = "base packet congestion core os link diag device"
 DATAPATH = f"{DEVICE} engine link/shm link/roce xrc datapath"
-PROCESS = f"{DATAPATH} cm mcast cma inject sysfs quirks process"
+PROCESS = f"{DATAPATH} cm mcast cma chaos strict inject sysfs quirks process"
 # A folder may include itself, and these folders or files.
 MAY_INCLUDE = {
     "base": "",
@@ -17,6 +17,7 @@ MAY_INCLUDE = {
     "congestion": "base",
     "core": "base congestion",
     "engine": "base packet congestion core",
+    "chaos": "base packet core engine",
     "cm": "base packet",
     "os": "base",
     "diag": "base packet core os",
@@ -30,18 +31,20 @@ MAY_INCLUDE = {
     "datapath": DATAPATH,
     "mcast": DATAPATH,
     "cma": f"{DATAPATH} cm",
-    "inject": DATAPATH,
+    "strict": DATAPATH,
+    "inject": f"{DATAPATH} chaos strict",
     "process": PROCESS,
-    "verbs": "base core engine os diag device xrc datapath mcast inject quirks process",
+    "verbs": "base core engine os diag device xrc datapath mcast chaos strict inject quirks process",
     "rdmacm": "base os process/private.h",
     "mlx5": "base os verbs/vendor.h verbs/stubs.h",
     "rsocket": "base os",
     "shim": "base os/executable.h",
-    "cli": "base os diag link packet/envelope.h",
+    "cli": "base os diag link packet/envelope.h chaos/behaviours.h",
+    "hooks": "base",
     "selftest": "",
 }
 OWN_THE_GLOBAL = ["process", "verbs"]
-PURE = ["base", "packet", "congestion", "core", "engine", "cm"]
+PURE = ["base", "packet", "congestion", "core", "engine", "chaos", "cm"]
 PURE_MAY_CALL = re.compile(
     r"(__)?(mem\w+|str(n?len|n?cmp|r?chr|c?spn|str)|v?snprintf|bcmp|inet_ntop|qsort|bsearch)(_chk)?"
     r"|malloc|calloc|realloc|free|aligned_alloc|posix_memalign"
@@ -58,7 +61,7 @@ def sources(src):
 def wrong_includes(src):
     for folder, path in sources(src):
         allowed = [folder, *MAY_INCLUDE[folder].split()]
-        for header in re.findall(r'^#\s*include "(.*)"', path.read_text(), re.M):
+        for header in re.findall(r'^#\s*include "(.*\.h)"', path.read_text(), re.M):
             if header not in allowed and str(Path(header).parent) not in allowed:
                 yield f"{folder}/{path.name} includes {header}"
 

@@ -175,7 +175,7 @@ void sim_link_deliver(struct sim_node *node)
 		if (pkt.life == qp->life)
 			sv_engine_loss(qp, (const char *)pkt.data, pkt.length);
 	} else if (qp && !sim_fastpath_input(qp, &pkt)) {
-		sv_engine_input(qp, &pkt);
+		sv_engine_input(qp, node->sim->intercept ? node->sim->intercept(qp, &pkt) : &pkt);
 		/* A real link answers some packets at once, and others after a batch. */
 		(sim_chance(node->sim, 50) ? sv_engine_transmit : sv_qp_schedule)(qp);
 	}

@@ -50,6 +50,8 @@ struct sim {
 	struct sim_link link;
 	struct sim_node nodes[2];
 	struct sim_buffer *buffers;
+	/* If set, may put another packet in the place of one that arrives. */
+	const struct sv_pkt *(*intercept)(struct sv_qp *qp, const struct sv_pkt *pkt);
 	uint64_t fastpath_packets, direct_copies;
 };
 

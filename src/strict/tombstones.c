@@ -1,6 +1,6 @@
 /* The most recently destroyed objects. They are freed oldest first, so a context outlasts the objects that were in it.
  */
-#include "diag/tombstones.h"
+#include "strict/tombstones.h"
 
 #include "diag/findings.h"
 
@@ -15,10 +15,12 @@ static unsigned count;
 
 void sv_tombstones_add(struct sv_object *object, void *structure)
 {
-	struct sv_tombstone *tombstone =
-		count < MOST_TOMBSTONES ? malloc(sizeof(*tombstone)) : STAILQ_FIRST(&tombstones);
+	struct sv_tombstone *tombstone = NULL;
 
+	if (sv_diagnostics_of(object))
+		tombstone = count < MOST_TOMBSTONES ? malloc(sizeof(*tombstone)) : STAILQ_FIRST(&tombstones);
 	if (!tombstone) {
+		free(object->diagnostics);
 		free(structure);
 		return;
 	}
@@ -26,12 +28,14 @@ void sv_tombstones_add(struct sv_object *object, void *structure)
 		count++;
 	} else {
 		STAILQ_REMOVE_HEAD(&tombstones, link);
+		free(tombstone->diagnostics);
 		free(tombstone->structure);
 	}
 	tombstone->structure = structure;
 	sv_backtrace_take(&tombstone->destroyed);
 	STAILQ_INSERT_TAIL(&tombstones, tombstone, link);
-	object->tombstone = tombstone;
+	tombstone->diagnostics = object->diagnostics;
+	object->diagnostics->tombstone = tombstone;
 }
 
 int sv_tombstones_report_use(const char *call, const char *name, const struct sv_tombstone *tombstone)

@@ -1,0 +1,78 @@
+/* Completions stranded in an armed CQ, and the longest RNR timer. */
+#include "core/stalls.h"
+
+#include "base/names.h"
+#include "core/diagnostics.h"
+
+#include <inttypes.h>
+
+enum {
+	STRANDED_SECONDS = 3,
+	LONG_RNR_WAITS = 3, /* one or two are usual while a connection starts */
+};
+
+static void look_again_after(struct sv_cq_diagnostics *watch, sv_time now)
+{
+	sv_timer_arm(&sv_binding_shard(&watch->cq->binding)->timers, &watch->stranded_timer, now + SV_SEC);
+}
+
+static void look_at_cq(struct sv_timer *timer, sv_time now)
+{
+	struct sv_cq_diagnostics *watch = sv_container_of(timer, struct sv_cq_diagnostics, stranded_timer);
+	struct sv_cq *cq = watch->cq;
+	uint32_t oldest = sv_cq_oldest(cq), count = sv_cq_fill(cq);
+
+	if (cq->armed != SV_ARMED_ALL || !count || cq->events_waiting)
+		return;
+	watch->stranded_seconds = oldest == watch->stranded_at ? watch->stranded_seconds + 1 : 0;
+	watch->stranded_at = oldest;
+	if (watch->stranded_seconds < STRANDED_SECONDS) {
+		look_again_after(watch, now);
+		return;
+	}
+	sv_refuse(sv_why(cq->adapter), SV_HANG,
+		  "they came before ibv_req_notify_cq, so they raise no event; the oldest is wr_id %" PRIu64
+		  " of QP %u\nafter arming a CQ, call ibv_poll_cq until it is empty, and only then sleep",
+		  cq->entries[oldest & cq->mask].wc.wr_id, cq->entries[oldest & cq->mask].wc.qp_num);
+	sv_explain(cq->adapter, "CQ %u of %s is armed, and has held %u unpolled %s for %d seconds", cq->ibv.handle,
+		   sv_context_of(cq->ibv.context)->device->ibv.name, count, count == 1 ? "completion" : "completions",
+		   STRANDED_SECONDS);
+}
+
+bool sv_stall_watch_cq(struct sv_cq *cq)
+{
+	struct sv_diagnostics *diagnostics = cq->ibv.channel ? sv_diagnostics_of(&cq->object) : NULL;
+
+	if (!diagnostics || diagnostics->cq.stranded_timer.armed)
+		return false;
+
+	struct sv_cq_diagnostics *watch = &diagnostics->cq;
+
+	watch->cq = cq;
+	watch->stranded_at = sv_cq_oldest(cq);
+	watch->stranded_seconds = 0;
+	watch->stranded_timer.fire = look_at_cq;
+	look_again_after(watch, cq->adapter->ops->now(cq->adapter));
+	return true;
+}
+
+void sv_stall_forget_cq(struct sv_cq *cq)
+{
+	if (cq->object.diagnostics)
+		sv_timer_cancel(&sv_binding_shard(&cq->binding)->timers, &cq->object.diagnostics->cq.stranded_timer);
+}
+
+void sv_stall_note_rnr(struct sv_qp *qp, unsigned timer_code)
+{
+	const struct sv_wqe *wqe = sv_sq_at(&qp->sq, qp->sq.done);
+	struct sv_diagnostics *diagnostics = timer_code ? NULL : sv_diagnostics_of(&qp->object);
+
+	if (!diagnostics || ++diagnostics->qp.long_rnr_waits != LONG_RNR_WAITS)
+		return;
+	sv_refuse(sv_why(qp->adapter), SV_HANG,
+		  "the peer had no receive, and its min_rnr_timer is 0, which means 655 ms and not none\n"
+		  "post receives sooner, or give the peer's QP a min_rnr_timer such as 12, which is 0.64 ms");
+	sv_explain(qp->adapter, "%s of %s has met %d RNR waits of 655 ms, the last for %s wr_id %" PRIu64,
+		   sv_qp_name(qp).text, qp->device->ibv.name, LONG_RNR_WAITS, sv_wr_opcode_name(wqe->opcode),
+		   wqe->wr_id);
+}

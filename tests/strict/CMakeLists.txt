@@ -1,0 +1,5 @@
+# --strict with the allocator's hooks, --suppress, and what the sanitizers are told.
+sv_unit_test(strict_intervals SOURCES intervals_test.c LIBRARIES sv_strict)
+
+sv_program(strict_cases SOURCES found.c memory_test.c requests_test.c ../diag/said.c LIBRARIES api_harness)
+sv_test(strict_cases COMMAND softverbs run --strict -- $<TARGET_FILE:strict_cases>)
