@@ -32,6 +32,7 @@ bool sv_run_warn(const struct sv_run *run)
 	sv_executable_examine(&program, run->command[0], true);
 	/* A static program that knows our variables has been linked with libsoftverbs.a. */
 	if (program.obstacle && !(program.is_static && sv_executable_mentions(&program, "SOFTVERBS_FABRIC")))
-		sv_log_explainf(SV_LOG_SETUP, "%s runs without the device: %s", program.path, program.obstacle);
+		sv_log_explainf(SV_LOG_SETUP, "%s runs without the device: %s%s", program.path, program.obstacle,
+				program.is_static ? "; other programs that it starts still get the device" : "");
 	return !program.cannot_load;
 }
