@@ -32,7 +32,7 @@ demo: setup-demo all
 	@tools/demo $(BUILD)/bin/softverbs
 
 test: everything
-	$(CTEST) -LE 'interop|bench' $(ARGS)
+	$(CTEST) -LE 'interop|bench|clang' $(ARGS)
 
 lint: setup-test setup-lint configure
 	tools/lint $(ARGS)
@@ -47,7 +47,7 @@ soak: everything
 	$(BUILD)/tests/sim/sim_engine --seeds 10000
 	tests/soak/run $(ARGS)
 
-fuzz: setup-test setup-build
+fuzz: setup-clang setup-test setup-build
 	tests/fuzz/run $(ARGS)
 
 bench: setup-bench everything

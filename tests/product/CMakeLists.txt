@@ -21,6 +21,8 @@ sv_script_test(product_view view.sh LABELS outside)
 # The test compiles this itself; here it gets the project's warnings and lint.
 sv_program(loopback SOURCES loopback.c)
 sv_script_test(product_debuggers debuggers.sh LABELS outside)
+# `make test` leaves out the label `clang`, to spare users its packages. CI runs it.
+sv_script_test(product_debuggers_clang debuggers.sh ARGS clang LABELS outside clang)
 
 add_test(NAME product_package COMMAND ${PROJECT_SOURCE_DIR}/tools/package ${PROJECT_BINARY_DIR}/packages)
 set_tests_properties(product_package PROPERTIES ENVIRONMENT BUILD=${PROJECT_BINARY_DIR} FIXTURES_SETUP packages

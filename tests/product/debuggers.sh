@@ -1,8 +1,10 @@
 #!/bin/bash
-# A user's program runs under each sanitizer, valgrind and gdb, which find its bugs and none of ours.
+# debuggers.sh [gcc|clang]: a user's program runs under each of that compiler's sanitizers, and with gcc also under valgrind
+# and gdb. They find its bugs and none of ours.
 # shellcheck source=../support/lib.sh
 . "$(dirname "$0")/../support/lib.sh"
-sv_need gcc clang valgrind gdb
+compiler=${1:-gcc}
+sv_need "$compiler"
 source=$SV_SOURCE/tests/product/loopback.c
 
 transfers() {
@@ -12,13 +14,14 @@ transfers() {
 	sv_refute program 'Sanitizer|runtime error|softverbs: '
 }
 
-for compiler in gcc clang; do
-	for sanitizer in address,undefined thread; do
-		$compiler -g -fsanitize=$sanitizer -o "$compiler-$sanitizer" "$source" -libverbs
-		# Older TSan runtimes cannot cope with the address randomisation of newer kernels.
-		transfers setarch -R "./$compiler-$sanitizer"
-	done
+for sanitizer in address,undefined thread; do
+	"$compiler" -g -fsanitize=$sanitizer -o "$compiler-$sanitizer" "$source" -libverbs
+	# Older TSan runtimes cannot cope with the address randomisation of newer kernels.
+	transfers setarch -R "./$compiler-$sanitizer"
 done
+[[ $compiler == gcc ]] || exit 0
+
+sv_need valgrind gdb
 transfers env ASAN_OPTIONS=detect_leaks=1 ./gcc-address,undefined
 sv_start overflow softverbs run -- ./gcc-address,undefined overflow
 sv_finish overflow 1
