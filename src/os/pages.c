@@ -99,7 +99,8 @@ static void add_extent(struct sv_pages *pages, uint64_t start, uint64_t end)
 		return;
 	hold_off(pages, true);
 	pages->last_serial++;
-	extent.end = start + sv_remap_into_file(pages->fd, sv_extent_offset(&extent), start, end - start);
+	extent.end = start + sv_remap_into_file(pages->fd, sv_extent_offset(&extent), start, end - start,
+						pages->user.between_steps);
 	if (extent.end == start)
 		return;
 	memmove(&extents->at[index + 1], &extents->at[index], (extents->count++ - index) * sizeof(extent));
@@ -142,7 +143,8 @@ static bool is_intact(const struct sv_pages *pages, const struct sv_extent *exte
 
 static bool restore(const struct sv_pages *pages, const struct sv_mapping *mapping)
 {
-	return sv_remap_out_of_file(pages->fd, mapping, is_alone(pages) && !holds_our_stack(mapping));
+	return sv_remap_out_of_file(pages->fd, mapping, is_alone(pages) && !holds_our_stack(mapping),
+				    pages->user.between_steps);
 }
 
 /* The program has unmapped, split or moved the extent, so what is left of it may be anywhere. */

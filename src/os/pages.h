@@ -16,6 +16,8 @@ struct sv_pages_user {
 	void (*hold_off)(bool on);
 	/* How many threads are the library's own, and so keep off the program's memory during these calls. */
 	unsigned (*own_threads)(void);
+	/* Now and then during a long move. Those threads may use the memory until it returns. */
+	void (*between_steps)(void);
 };
 
 /* The whole pages of one region. */

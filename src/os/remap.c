@@ -63,7 +63,7 @@ static bool write_touched(int fd, int page_map, uint64_t offset, uint64_t addres
 	return true;
 }
 
-uint64_t sv_remap_into_file(int fd, uint64_t offset, uint64_t address, uint64_t length)
+uint64_t sv_remap_into_file(int fd, uint64_t offset, uint64_t address, uint64_t length, void (*between_steps)(void))
 {
 	int page_map = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 	sigset_t signals = block_signals();
@@ -78,6 +78,8 @@ uint64_t sv_remap_into_file(int fd, uint64_t offset, uint64_t address, uint64_t 
 			break;
 		}
 		moved += step;
+		if (moved < length)
+			between_steps();
 	}
 	pthread_sigmask(SIG_SETMASK, &signals, NULL);
 	if (page_map >= 0)
@@ -134,7 +136,7 @@ static bool copy_on_write(int fd, uint64_t offset, uint64_t address, uint64_t le
 	return true;
 }
 
-bool sv_remap_out_of_file(int fd, const struct sv_mapping *mapping, bool alone)
+bool sv_remap_out_of_file(int fd, const struct sv_mapping *mapping, bool alone, void (*between_steps)(void))
 {
 	uint64_t length = mapping->end - mapping->start, moved = 0;
 	sigset_t signals = block_signals();
@@ -146,6 +148,8 @@ bool sv_remap_out_of_file(int fd, const struct sv_mapping *mapping, bool alone)
 			break;
 		sv_remap_discard(fd, mapping->offset + moved, step);
 		moved += step;
+		if (moved < length)
+			between_steps();
 	}
 	if (mapping->protection != (PROT_READ | PROT_WRITE))
 		syscall(SYS_mprotect, mapping->start, length, mapping->protection);

@@ -2,10 +2,16 @@
 #include "process/map_memory.h"
 
 #include "base/memory_hooks.h"
+#include "datapath/locks.h"
 #include "diag/log.h"
 #include "os/pages.h"
 #include "os/restartable.h"
+#include "os/system.h"
 #include "process/runtime.h"
+
+/* Between two steps of a move: the peers' share of the time, against how long the move takes. */
+#define NAP (100 * SV_US)
+#define MOST_NAPS 20
 
 /* While this is on, no peer copies directly. The pages move under the shards' locks, since the device must not write to
  * them. */
@@ -22,13 +28,27 @@ static unsigned own_threads(void)
 	return sv_rt.datapath.thread.started;
 }
 
+/* A long move would outlast the retries of a peer on another host. */
+static void serve_peers(void)
+{
+	const struct sv_lock *lock = &sv_rt.datapath.io[0].lock;
+	struct sv_holds holds;
+
+	if (!sv_datapath_wire(&sv_rt.datapath) || !sv_lock_is_wanted(lock))
+		return;
+	holds = sv_unlock_shards(&sv_rt.datapath);
+	for (unsigned naps = 0; !naps || (naps < MOST_NAPS && sv_lock_is_wanted(lock)); naps++)
+		sv_nap(NAP);
+	sv_relock_shards(&sv_rt.datapath, &holds);
+}
+
 void sv_map_memory_open(void)
 {
 	if (sv_rt.node.settings.map_memory && !sv_restartable_works())
 		sv_log_explain(SV_LOG_SETUP, "--map-memory has no effect: " SV_RESTARTABLE_NEEDS);
 	if (sv_rt.node.settings.map_memory && !sv_rt.datapath.tap && sv_restartable_works())
-		sv_rt.pages =
-			sv_pages_open(&sv_rt.node.public->extents, (struct sv_pages_user){ hold_off, own_threads });
+		sv_rt.pages = sv_pages_open(&sv_rt.node.public->extents,
+					    (struct sv_pages_user){ hold_off, own_threads, serve_peers });
 	sv_rt.datapath.pages_fd = sv_rt.pages ? sv_rt.pages->fd : -1;
 }
 

@@ -231,3 +231,28 @@ BARE_TEST(path_works_where_steering_is_refused)
 	conn_prove(&conn);
 	part();
 }
+
+/* Side A counts the atomics that side B's device answers while its program is inside fork(). */
+BARE_TEST(path_is_served_during_a_fork_with_mapped_memory)
+{
+	_Atomic int *forking = shared_zeros(sizeof(*forking));
+	unsigned answered = 0;
+	struct conn conn;
+
+	OK(setenv("SOFTVERBS_MAP_MEMORY", "1", 1));
+	TWO_HOSTS();
+	conn = CONNECT(.tuning = &usual);
+	if (am(B))
+		region((size_t)256 * MIB, ACCESS_ALL);
+	if (on(B)) {
+		*forking = 1;
+		shell("true");
+		*forking = 2;
+	}
+	while (am(A) && *forking != 2) {
+		EQ(conn_run(&conn, rdma_request(IBV_WR_ATOMIC_FETCH_AND_ADD, 0, there.rx), tx_span(8)), IBV_WC_SUCCESS);
+		answered += *forking == 1;
+	}
+	CHECK(am(B) || answered > 10);
+	part();
+}

@@ -32,6 +32,10 @@ static void hold_off(bool on)
 	held_off = on;
 }
 
+static void between_steps(void)
+{
+}
+
 static unsigned own_threads(void)
 {
 	return background_threads;
@@ -56,7 +60,7 @@ static int set_up(void **state)
 	while (sv_thread_count() > 1 + background_threads)
 		usleep(1000); /* a joined thread is listed a little longer */
 	extents.count = 0;
-	pages = sv_pages_open(&extents, (struct sv_pages_user){ hold_off, own_threads });
+	pages = sv_pages_open(&extents, (struct sv_pages_user){ hold_off, own_threads, between_steps });
 	memory = map(NULL, PAGES * PAGE, MAP_PRIVATE);
 	for (size_t i = 0; i < PAGES; i++)
 		memset(memory + i * PAGE, 'a' + (int)i, PAGE);
