@@ -79,6 +79,7 @@ if(sources)
 endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/mlx5.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/hardware.cmake)
 
 # Only --strict preloads it. Its wrappers run before a sanitizer has started, and stand in the sanitizer's backtraces.
 set(always ${preload})

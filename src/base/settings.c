@@ -31,6 +31,8 @@ const struct sv_setting sv_setting_table[] = {
 	  "let local peers map registered memory" },
 	{ "mlx5", "SOFTVERBS_MLX5", NULL, SV_SETTING_FLAG, FIELD(mlx5),
 	  "offer mlx5's rings, so that UCX offloads tag matching" },
+	{ "hardware", "SOFTVERBS_HARDWARE", NULL, SV_SETTING_FLAG, FIELD(hardware),
+	  "use the machine's real devices instead of ours" },
 	{ "expect-traffic", "SOFTVERBS_EXPECT_TRAFFIC", NULL, SV_SETTING_FLAG, FIELD(expect_traffic),
 	  "fail if nothing went through the device" },
 	{ "quiet", "SOFTVERBS_QUIET", NULL, SV_SETTING_FLAG, FIELD(quiet), "do not explain failures" },

@@ -18,6 +18,7 @@ struct sv_settings {
 	bool no_ptracer;
 	bool map_memory;
 	bool mlx5;
+	bool hardware;
 	bool expect_traffic;
 	bool quiet;
 	const char *log;
@@ -61,7 +62,7 @@ struct sv_setting {
 	const char *help;
 };
 
-#define SV_SETTING_COUNT 26
+#define SV_SETTING_COUNT 27
 extern const struct sv_setting sv_setting_table[SV_SETTING_COUNT];
 
 /* Reads every variable through `lookup`, usually getenv. On a bad value, says why in `error` and returns false. */

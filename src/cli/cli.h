@@ -28,6 +28,7 @@ int sv_cli_ls(int argc, char **argv);
 int sv_cli_top(int argc, char **argv);
 int sv_cli_sysfs(int argc, char **argv);
 int sv_cli_doctor(int argc, char **argv);
+int sv_cli_profile(int argc, char **argv);
 
 /* The trials of `doctor`, each through `softverbs run`. `self` is this program. They return whether it worked. */
 bool sv_try_two_commands(char *self);
@@ -49,6 +50,7 @@ struct sv_run {
 	bool help;
 	bool checks_traffic; /* this run, not only an outer one, expects traffic */
 	bool starts_capture; /* likewise for --pcap, whose file it therefore empties */
+	bool names_fabric;   /* rather than inheriting it */
 	char **command;
 };
 
@@ -74,6 +76,13 @@ int sv_find_libraries(char *folder);
 
 /* Makes every program started from now on load our libraries. Returns 0 or an exit status. */
 int sv_preload_libraries(const struct sv_settings *settings);
+/* Takes those of an outer run away. */
+int sv_preload_nothing(void);
+
+/* Refuses what needs our own device. Returns 0 or an exit status. */
+int sv_hardware_check(const struct sv_run *run);
+/* Replaces the folder of our libraries with one that has the fronts instead. Returns 0 or an exit status. */
+int sv_hardware_link_libraries(char *folder);
 
 /* Becomes the command. Returns an exit status only if it cannot. */
 int sv_exec_command(char **command);

@@ -173,7 +173,8 @@ static void check_real_devices(void)
 
 	for (struct dirent *entry; directory && (entry = readdir(directory));)
 		if (entry->d_name[0] != '.' && strncmp(entry->d_name, "softverbs", 9) != 0)
-			say(NOTE, "real device", "%s is hidden from programs under `softverbs run`", entry->d_name);
+			say(NOTE, "real device", "%s is hidden by `softverbs run`, and used with --hardware",
+			    entry->d_name);
 	if (directory)
 		closedir(directory);
 }

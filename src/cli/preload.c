@@ -90,6 +90,8 @@ static int write_ours(FILE *list, const char *folder, const struct sv_settings *
 		if (!names[i])
 			continue;
 		snprintf(path, sizeof(path), "%s/%s", folder, names[i]);
+		if (settings->hardware && i > 0 && access(path, F_OK) != 0)
+			continue; /* only the libraries that the system has have a front */
 		/* The loader would only warn, and the program would run without a device. */
 		if (access(path, R_OK) != 0)
 			return sv_cli_fail(SV_EXIT_SETUP, "cannot read %s: %s", path, strerror(errno));
@@ -114,6 +116,20 @@ static int calm_sanitizers(void)
 	return add_option("ASAN_OPTIONS", "verify_asan_link_order=0") || add_option("TSAN_OPTIONS", "die_after_fork=0");
 }
 
+int sv_preload_nothing(void)
+{
+	char *value = NULL;
+	size_t length;
+	FILE *list = open_memstream(&value, &length);
+
+	if (list)
+		write_inherited(list);
+	bool failed = !list || fclose(list) != 0 || setenv("LD_PRELOAD", value, 1) != 0;
+
+	free(value);
+	return failed ? sv_cli_fail(SV_EXIT_SETUP, "cannot set LD_PRELOAD: %s", strerror(errno)) : 0;
+}
+
 int sv_preload_libraries(const struct sv_settings *settings)
 {
 	char folder[PATH_MAX];
@@ -121,6 +137,8 @@ int sv_preload_libraries(const struct sv_settings *settings)
 	size_t length;
 	int status = sv_find_libraries(folder);
 
+	if (!status && settings->hardware)
+		status = sv_hardware_link_libraries(folder);
 	if (!status && strpbrk(folder, SEPARATORS "$"))
 		status = replace_with_link(folder);
 	if (status)

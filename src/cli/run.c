@@ -141,6 +141,8 @@ int sv_cli_run(int argc, char **argv)
 		sv_run_print_help(stdout);
 		return 0;
 	}
+	if (!status && run.settings.hardware)
+		status = sv_hardware_check(&run);
 	if (!status)
 		status = check_settings(&run.settings);
 	if (!status)

@@ -186,6 +186,7 @@ int sv_run_parse(struct sv_run *run, int argc, char **argv)
 		return status;
 	if (!sv_settings_read(&run->settings, getenv, error, sizeof(error)))
 		return sv_cli_fail(SV_EXIT_USAGE, "%s", error);
+	run->names_fabric = was_given(given, "fabric");
 	run->starts_capture = was_given(given, "pcap");
 	run->checks_traffic =
 		was_given(given, "expect-traffic") || (run->settings.expect_traffic && !run->settings.run_dir);

@@ -2,7 +2,7 @@
  */
 #include "strict/tombstones.h"
 
-#include "diag/findings.h"
+#include "diag/late_use.h"
 
 #include <stdlib.h>
 
@@ -40,13 +40,5 @@ void sv_tombstones_add(struct sv_object *object, void *structure)
 
 int sv_tombstones_report_use(const char *call, const char *name, const struct sv_tombstone *tombstone)
 {
-	if (!tombstone) {
-		sv_finding_report(SV_FINDING_INHERITED, call, NULL,
-				  "%s uses %s in a forked child\non hardware it is still the parent's", call, name);
-		return 0;
-	}
-	sv_finding_report(SV_FINDING_DESTROYED, call,
-			  &(struct sv_earlier_call){ "the call that destroyed it", &tombstone->destroyed },
-			  "%s uses %s after it was destroyed", call, name);
-	return errno = EINVAL;
+	return sv_late_use_report(call, name, tombstone ? &tombstone->destroyed : NULL);
 }

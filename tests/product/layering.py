@@ -39,8 +39,11 @@ MAY_INCLUDE = {
     "mlx5": "base os verbs/vendor.h verbs/stubs.h",
     "rsocket": "base os",
     "shim": "base os/executable.h",
-    "cli": "base os diag link packet/envelope.h chaos/behaviours.h",
+    "cli": "base os diag link packet/envelope.h chaos/behaviours.h hardware/system.h",
     "hooks": "base",
+    "hardware": "base core os diag",
+    "hardware/rdmacm": "hardware/system.h",
+    "hardware/probe": "base diag hardware/limits.h",
     "selftest": "",
 }
 OWN_THE_GLOBAL = ["process", "verbs"]
