@@ -44,11 +44,15 @@ static void serve_peers(void)
 
 void sv_map_memory_open(void)
 {
-	if (sv_rt.node.settings.map_memory && !sv_restartable_works())
-		sv_log_explain(SV_LOG_SETUP, "--map-memory has no effect: " SV_RESTARTABLE_NEEDS);
-	if (sv_rt.node.settings.map_memory && !sv_rt.datapath.tap && sv_restartable_works())
+	bool wanted = sv_rt.node.settings.map_memory && !sv_rt.datapath.tap;
+
+	if (wanted && sv_restartable_works())
 		sv_rt.pages = sv_pages_open(&sv_rt.node.public->extents,
 					    (struct sv_pages_user){ hold_off, own_threads, serve_peers });
+	if (wanted && !sv_rt.pages)
+		sv_log_explainf(SV_LOG_SETUP, "--map-memory has no effect: %s",
+				sv_restartable_works() ? "it needs /proc, spare descriptors, and no `ulimit -f`"
+						       : SV_RESTARTABLE_NEEDS);
 	sv_rt.datapath.pages_fd = sv_rt.pages ? sv_rt.pages->fd : -1;
 }
 

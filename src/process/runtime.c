@@ -107,7 +107,8 @@ static int read_settings(void)
 	struct sv_limits limits = sv_default_limits;
 	char error[SV_WHY_TEXT];
 
-	if (!sv_settings_read(settings, getenv, error, sizeof(error)))
+	/* A setuid program may be linked to us, and its caller must not choose which files it writes. */
+	if (!sv_settings_read(settings, secure_getenv, error, sizeof(error)))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s", error);
 	sv_log_open(settings);
 	/* A plain run has no finding, but is spared the refusals that well-known libraries expect. */
