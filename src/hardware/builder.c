@@ -213,12 +213,13 @@ SV_EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 	struct sv_front_qp *record = ex && sv_front.watches_data_path ? sv_front_qp_of(qp) : NULL;
 
 	/* Some programs ask at every post, so the lock is only for the first time. */
-	if (!record || record->builder)
+	if (!record || atomic_load_explicit(&record->has_builder, memory_order_acquire))
 		return ex;
 	sv_front_lock();
-	if (!record->builder && (record->builder = calloc(1, sizeof(struct sv_front_builder)))) {
+	if (!record->builder && (record->builder = calloc(1, sizeof(*record->builder)))) {
 		TAILQ_INIT(&record->builder->batch);
 		sv_hook_builder(record);
+		atomic_store_explicit(&record->has_builder, true, memory_order_release);
 	}
 	sv_front_unlock();
 	return ex;

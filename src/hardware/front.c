@@ -76,7 +76,7 @@ static void start(void)
 	const struct sv_settings *settings = &sv_front.settings;
 	char error[SV_WHY_TEXT];
 
-	misconfigured = !sv_settings_read(&sv_front.settings, getenv, error, sizeof(error)) ||
+	misconfigured = !sv_settings_read(&sv_front.settings, secure_getenv, error, sizeof(error)) ||
 			!sv_suppressions_load(settings->strict || settings->suppress ? settings->suppress
 										     : SV_KNOWN_SUPPRESSIONS,
 					      error, sizeof(error)) ||
@@ -198,10 +198,10 @@ void sv_front_explain(const char *queue, const char *verb, int error)
 int sv_front_end(struct sv_front_call *call)
 {
 	if (call->watched) {
-		if (call->error && call->forwarded)
+		if (call->error && call->forwarded && !call->expected)
 			sv_front_explain(NULL, call->verb, call->error);
 		sv_trace_end(call->verb, call->error, !call->forwarded);
-		verb_failed |= call->error && !is_routine(call->error);
+		verb_failed |= call->error && (call->expected || !is_routine(call->error));
 		inside = false;
 	}
 	errno = call->errno_after;

@@ -24,8 +24,9 @@ struct sv_front_call {
 	const char *verb;
 	bool watched; /* false for a call that the system's library, or the front, makes in the course of another */
 	bool forwarded;
-	int error;  /* 0, an errno, or -1 if the system gave none */
-	int result; /* as the system returned it */
+	bool expected; /* its refusal needs no explanation */
+	int error;     /* 0, an errno, or -1 if the system gave none */
+	int result;    /* as the system returned it */
 	int errno_after;
 };
 

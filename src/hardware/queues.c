@@ -187,10 +187,11 @@ static void record_qp(const char *verb, struct ibv_qp *qp, const struct ibv_qp_c
 {
 	struct sv_front_qp *record = sv_front_record_new(SV_SUBJECT(qp), qp->context, sizeof(*record));
 	bool receives = !qp->srq && qp->recv_cq;
+	const struct ibv_pd *pd = qp->qp_type == IBV_QPT_XRC_RECV ? NULL : qp->pd; /* a target's is not set */
 
 	if (!record)
 		return;
-	memcpy(record->object.holds, (const void *[SV_FRONT_HOLDS]){ qp->pd, qp->send_cq, qp->recv_cq, qp->srq },
+	memcpy(record->object.holds, (const void *[SV_FRONT_HOLDS]){ pd, qp->send_cq, qp->recv_cq, qp->srq },
 	       sizeof(record->object.holds));
 	record->number = qp->qp_num;
 	record->type = qp->qp_type;
@@ -199,8 +200,8 @@ static void record_qp(const char *verb, struct ibv_qp *qp, const struct ibv_qp_c
 	record->send_cq = qp->send_cq;
 	record->recv_cq = qp->recv_cq;
 	record->srq = sv_front_find(SV_SUBJECT(qp->srq));
-	sv_requests_open(&record->sends, &record->object, qp->pd, cap->max_send_wr, cap->max_send_sge);
-	sv_requests_open(&record->receives, &record->object, qp->pd, receives ? cap->max_recv_wr : 0,
+	sv_requests_open(&record->sends, &record->object, pd, cap->max_send_wr, cap->max_send_sge);
+	sv_requests_open(&record->receives, &record->object, pd, receives ? cap->max_recv_wr : 0,
 			 receives ? cap->max_recv_sge : 0);
 	record->sends.always_flags = signals_all ? IBV_SEND_SIGNALED : 0;
 	record->sends.incomplete = !is_fully_seen(qp->send_cq);
@@ -215,6 +216,21 @@ static void record_qp(const char *verb, struct ibv_qp *qp, const struct ibv_qp_c
 	sv_requests_enter_qp(record);
 	sv_front_check_cq_size(verb, qp->send_cq);
 	sv_front_check_cq_size(verb, qp->recv_cq);
+}
+
+/*
+ * No device reports its inline limit, so libfabric and others make ever larger QPs until one is refused. The front has
+ * no timer to hold an explanation back with, and so knows such a search by its steps.
+ */
+static bool ends_inline_search(uint32_t inline_data, bool granted)
+{
+	static _Thread_local uint32_t largest, steps;
+
+	if (granted) {
+		steps = inline_data > largest ? steps + 1 : 1;
+		largest = inline_data;
+	}
+	return !granted && steps >= 3 && inline_data > largest && !sv_front.settings.strict;
 }
 
 /* `attr` is from after the call, and `asked` from before it. */
@@ -232,6 +248,8 @@ static struct ibv_qp *end_qp(struct sv_front_call *call, struct ibv_context *con
 		refused.cap = asked;
 		sv_rules_new_qp(context, &refused);
 	}
+	if (call->watched && ends_inline_search(asked.max_inline_data, qp) && !sv_thread_why()->text[0])
+		call->expected = true;
 	if (call->watched)
 		sv_trace_new_qp(attr->qp_type, &attr->cap);
 	return sv_front_end_made(call, SV_SUBJECT(qp));
@@ -284,7 +302,7 @@ static void note_change(struct sv_front_qp *qp, const struct ibv_qp_attr *attr, 
 	}
 	sv_qp_take_attributes(&qp->attr, attr, mask);
 	sv_front_unlock();
-	if (qp->builder)
+	if (qp->has_builder)
 		sv_hook_builder(qp);
 }
 

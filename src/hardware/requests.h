@@ -53,7 +53,8 @@ struct sv_front_qp {
 	const struct ibv_cq *send_cq, *recv_cq;
 	struct sv_front_srq *srq;
 	struct sv_front_queue sends, receives;
-	struct sv_front_builder *_Atomic builder;
+	struct sv_front_builder *builder; /* behind ibv_wr_*, once the program has asked for that */
+	atomic_bool has_builder;
 	char *first_error;
 	bool flush_explained;
 };

@@ -15,7 +15,7 @@ SV_EXPORT void *sv_front_look_up(const char *library, const char *function, void
 #define SV_FUNCTION_OF(library, function)                                                                              \
 	({                                                                                                             \
 		static void *_Atomic found;                                                                            \
-		(__typeof__(&function))sv_front_look_up(library, #function, &found);                                   \
+		(__typeof__(&(function)))sv_front_look_up(library, #function, &found);                                 \
 	})
 #define SV_REAL(function) SV_FUNCTION_OF(SV_SYSTEM_IBVERBS, function)
 

@@ -30,7 +30,7 @@ check_passing_through() {
 	try 0 '--strict --expect-traffic' correct correct+extended correct+shared threads dereg_after_error \
 		device_changes_buffer
 	sv_refute said .
-	try 0 '' threads owners
+	try 0 '' inline_search owners
 	said_times 6 '^front$'
 	sv_refute said softverbs
 	try 0 '--quiet --trace --fault ibv_reg_mr=ENOMEM@100' owners bad_lkey

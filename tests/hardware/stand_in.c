@@ -27,16 +27,25 @@ static bool is_stand_in(const void *caller)
 	       (strstr(info.dli_fname, "-system-ibverbs") || strstr(info.dli_fname, "/softverbs/libibverbs.so"));
 }
 
-__attribute__((visibility("default"))) char *getenv(const char *name)
+static char *look_up_for(const void *caller, const char *name)
 {
 	static const char prefix[] = "SOFTVERBS_";
 	char other[64];
 
-	if (strncmp(name, prefix, strlen(prefix)) != 0 || strcmp(name, "SOFTVERBS_FABRIC") == 0 ||
-	    !is_stand_in(__builtin_return_address(0)))
+	if (strncmp(name, prefix, strlen(prefix)) != 0 || strcmp(name, "SOFTVERBS_FABRIC") == 0 || !is_stand_in(caller))
 		return look_up(name);
 	if (strcmp(name, "SOFTVERBS_QUIET") == 0)
 		return "1";
 	snprintf(other, sizeof(other), "STAND_IN_%s", name + strlen(prefix));
 	return look_up(other);
+}
+
+__attribute__((visibility("default"))) char *getenv(const char *name)
+{
+	return look_up_for(__builtin_return_address(0), name);
+}
+
+__attribute__((visibility("default"))) char *secure_getenv(const char *name)
+{
+	return look_up_for(__builtin_return_address(0), name);
 }

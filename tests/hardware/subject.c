@@ -287,6 +287,21 @@ static void unknown_reason(struct pair *pair)
 	CHECK(!ibv_create_qp_ex(context, &init));
 }
 
+/* As libfabric finds that limit. */
+static void inline_search(struct pair *pair)
+{
+	for (uint32_t size = 8;; size *= 2) {
+		struct ibv_qp_init_attr_ex init = qp_attr(pair, 0);
+
+		init.cap.max_inline_data = size;
+		struct ibv_qp *qp = ibv_create_qp_ex(context, &init);
+
+		if (!qp)
+			return;
+		CHECK(ibv_destroy_qp(qp) == 0);
+	}
+}
+
 static void refused_posts(struct pair *pair)
 {
 	struct ibv_sge sges[64] = { sge_in(pair->in), sge_in(pair->out) };
@@ -456,6 +471,7 @@ static const struct scenario {
 	SCENARIO(device_changes_buffer, 0), SCENARIO(early_dereg, 0), SCENARIO(dereg_after_error, 0),
 	SCENARIO(destroyed_twice, 0), SCENARIO(used_in_child, 0), SCENARIO(small_cq, 0),
 	SCENARIO(first_post_fails, 0), SCENARIO(third_region_fails, 0), SCENARIO(over_memlock, 0),
+	SCENARIO(inline_search, 0),
 };
 /* clang-format on */
 
