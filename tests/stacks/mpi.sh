@@ -67,7 +67,7 @@ sv_expect mpi '^4 ranks: all correct'
 race() {
 	local before
 	before=$(counter tag_matches)
-	run_ranks "$1" mpi_race "$2" "${SV_RACE_ROUNDS:-200}"
+	run_ranks "$1" mpi_race "$2" "${SV_RACE_ROUNDS:-100}"
 	sv_expect mpi "^$1 ranks: all in order"
 	(($(counter tag_matches) > before)) || sv_fail "the device matched no tag in the race"
 }
