@@ -158,8 +158,10 @@ void sv_reads_post(struct sv_qp *qp, uint32_t first, const char *call)
 			const struct pending_read *read = &reads->at[i % MOST_READS];
 
 			if ((wqe->flags & IBV_SEND_FENCE) ||
-			    (!is_polled(qp, read->ordinal) && check_fence(qp, wqe, read, call)))
-				reads->first = i + 1;
+			    (!is_polled(qp, read->ordinal) && check_fence(qp, wqe, read, call))) {
+				reads->first = reads->end;
+				break;
+			}
 		}
 		if (wqe->opcode != IBV_WR_RDMA_READ)
 			reads->last_store = wqe->ordinal;

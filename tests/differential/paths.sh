@@ -11,6 +11,9 @@ export SCRIPT_EPISODES=$2 SCRIPT_SEED
 all_paths='roles fast direct mapped mixed wire'
 # Pages move only in a process with one thread, and TSan has one of its own.
 [[ $SV_SANITIZE != *thread* ]] || all_paths=${all_paths/ mapped/}
+# --strict is here only to choose a path. Some episodes put unfenced WRITEs behind READs on purpose.
+export SOFTVERBS_SUPPRESS=$SV_TMP/suppressions
+echo missing-fence >"$SOFTVERBS_SUPPRESS"
 read -ra paths <<<"${SCRIPT_PATHS:-$all_paths}"
 
 # expect_counters PATH NAME=0|NAME=some...: the proof that a run took its path.
