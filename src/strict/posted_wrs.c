@@ -252,14 +252,20 @@ static struct entries *tag_entries(struct sv_posted_wrs *queue, uint32_t handle,
 	return index < queue->tag_room ? &queue->tags[index] : NULL;
 }
 
-void sv_posted_wrs_match(struct sv_srq *srq, uint32_t handle)
+static void end_tag(struct sv_srq *srq, uint32_t handle, bool matched)
 {
 	struct entries *entries = find(&srq->object) ? tag_entries(find(&srq->object), handle, false) : NULL;
 
 	if (!entries || !entries->first || entries->first->count != handle)
 		return;
-	verify_receives(entries, handle, false);
+	if (matched)
+		verify_receives(entries, handle, false);
 	drop_all(entries);
+}
+
+void sv_posted_wrs_match(struct sv_srq *srq, uint32_t handle)
+{
+	end_tag(srq, handle, true);
 }
 
 void sv_posted_wrs_change_tags(struct sv_srq *srq, const struct ibv_ops_wr *wr, const struct ibv_ops_wr *end)
@@ -274,8 +280,9 @@ void sv_posted_wrs_change_tags(struct sv_srq *srq, const struct ibv_ops_wr *wr, 
 	for (; request.queue && wr != end; wr = wr->next) {
 		struct entries *entries;
 
+		/* Software may first copy an unexpected message into the buffer, since the entry is held. */
 		if (wr->opcode == IBV_WR_TAG_DEL)
-			sv_posted_wrs_match(srq, wr->tm.handle);
+			end_tag(srq, wr->tm.handle, false);
 		if (wr->opcode != IBV_WR_TAG_ADD || !(entries = tag_entries(request.queue, wr->tm.handle, true)))
 			continue;
 		drop_all(entries);

@@ -143,6 +143,7 @@ BARE_TEST(strict_finds_a_region_deregistered_under_a_tag_that_is_still_listed)
 	struct ibv_ops_wr *bad, cancel = { .opcode = IBV_WR_TAG_DEL, .tm.handle = add_tag(qp, 1, span(mr, 0, 64)) };
 
 	add_tag(qp, 2, span(mr, 64, 64));
+	++*(char *)mr->addr; /* as software does that has matched it itself */
 	OK(ibv_post_srq_ops(qp->srq, &cancel, &bad));
 	send_tag(qp, 2);
 	OK(ibv_dereg_mr(mr));
