@@ -197,14 +197,14 @@ def roce_rows() -> list[Row]:
     stream = Perftest("write_bw", MIB, 1000, options=ROCE)
     send = Perftest("send_lat", 8, 15_000, options=ROCE)
     far, narrow = Link(round_trip_ms=20), Link(megabits=1000)
-    crowd = Streams(Link(), 1000, 256 * KIB, 1000)
+    crowd = Streams(Link(), 1000, 64 * KIB, 1000)
     distant, shared = Streams(far, 1, MIB, 1000), Streams(narrow, 64, 64 * KIB, 600)
     distant_tcp = Figure(TcpStreams(far), "bandwidth", "iperf3 TCP on that path, with equal socket buffers")
     narrow_tcp = Figure(TcpStreams(narrow), "bandwidth", "iperf3 TCP on that link")
     slowest = Figure(shared, "slowest", "The slowest of those 64 QPs")
     return [
         bandwidth("roce-write-bw", "`--roce` WRITE bandwidth, 1 MiB, veth at MTU 9000", stream, tcp, at_least(1.0)),
-        bandwidth("roce-1000-qps", "`--roce` WRITEs of 256 KiB on 1,000 QPs together", crowd, tcp, at_least(0.7)),
+        bandwidth("roce-1000-qps", "`--roce` WRITEs of 64 KiB on 1,000 QPs together", crowd, tcp, at_least(0.7)),
         bandwidth("roce-20-ms", "`--roce` WRITE bandwidth over a path of 20 ms", distant, distant_tcp, at_least(0.5)),
         bandwidth("roce-bottleneck", "`--roce` WRITEs on 64 QPs together, through 1 Gbit/s", shared, narrow_tcp),
         Row("roce-fairness", "GB/s", slowest, (Figure(shared, "mean", "their mean"),), at_least(0.5)),

@@ -6,15 +6,18 @@
 
 /* After this long every flow of a stalled path may probe, so that each finds a dead peer in about its own time. */
 #define SILENCE (64 * SV_MS)
+/* On a slow link a turn is cut to about this, so that a round of many flows stays short. */
+#define TURN_TIME SV_MS
 
 enum {
 	SEGMENT = 4096,              /* the growth in each round trip: the largest MTU, so that all paths grow alike */
 	LEAST_WINDOW = 4 * SEGMENT,  /* with less, most losses are of a last packet, and cost a timeout */
 	FIRST_WINDOW = 16 * SEGMENT, /* the speed of a first message, against the burst of many new senders */
-	SHORT_PATH_WINDOW = 512 << 10, /* more is no faster where there is no delay, and leaves the cache */
-	BYTES_PER_NS = 1,              /* the rate for which a path's delay is allowed more than that */
-	LONGEST_TURN = 15 * SEGMENT,   /* one system call's worth. Longer saves ACKs, and keeps other flows waiting. */
-	TURNS_PER_WINDOW = 4,          /* so that the window is refilled before it has drained */
+	SHORT_PATH_WINDOW = 1024 << 10, /* more is no faster where there is no delay, and leaves the cache */
+	BYTES_PER_NS = 1,               /* the rate for which a path's delay is allowed more than that */
+	BATCH = 15 * SEGMENT,           /* what one system call sends */
+	MOST_BATCHES = 4,               /* in a turn. More saves ACKs, and keeps other flows waiting. */
+	TURNS_PER_WINDOW = 4,           /* so that the window is refilled before it has drained */
 };
 
 /* What is on its way takes no room in the peer's socket, so a long path may have more. */
@@ -85,7 +88,14 @@ static bool is_silent(const struct sv_cc_path *path, sv_time now)
 
 static uint32_t turn_of(const struct sv_cc_path *path)
 {
-	return path->stalled ? 1 : (uint32_t)sv_min(path->window / TURNS_PER_WINDOW / SEGMENT * SEGMENT, LONGEST_TURN);
+	uint64_t part = path->window / TURNS_PER_WINDOW,
+		 in_time = path->window * TURN_TIME / sv_max(path->rtt.smoothed, 1);
+
+	if (path->stalled)
+		return 1;
+	if (part < BATCH)
+		return (uint32_t)(part / SEGMENT * SEGMENT);
+	return BATCH * (uint32_t)sv_max(sv_min(sv_min(part, in_time) / BATCH, MOST_BATCHES), 1);
 }
 
 static bool has_room(const struct sv_cc_path *path, sv_time now)

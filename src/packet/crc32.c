@@ -1,7 +1,7 @@
 /*
  * libdeflate computes the CRC. The CRC is the wire's largest cost, though, and Debian 12's libdeflate multiplies only
- * 128 bits at a time. So where the processor can do 256, a long message is first folded into a short one with the same
- * remainder.
+ * 128 bits at a time. So where the processor can do 256 or 512, a long message is first folded into a short one with
+ * the same remainder.
  */
 #include "packet/crc32.h"
 
@@ -53,11 +53,49 @@ static WIDE uint32_t crc32_wide(uint32_t crc, const uint8_t *bytes, size_t size)
 	return libdeflate_crc32(UINT32_MAX, rest, VECTOR + (size_t)(end - bytes));
 }
 
+#define WIDEST __attribute__((target("avx512f,vpclmulqdq")))
+#define WIDEST_VECTOR sizeof(__m512i)
+#define WIDEST_BY_ALL_LANES _mm512_broadcast_i32x4(_mm_set_epi64x(0xe95c1271, 0xce3371cb))
+#define WIDEST_BY_ONE_VECTOR _mm512_broadcast_i32x4(_mm_set_epi64x(0x1d9513d7, 0x8f352d95))
+
+static WIDEST __m512i fold_widest(__m512i earlier, __m512i distance, __m512i later)
+{
+	return later ^ _mm512_clmulepi64_epi128(earlier, distance, 0x00) ^
+	       _mm512_clmulepi64_epi128(earlier, distance, 0x11);
+}
+
+static WIDEST uint32_t crc32_widest(uint32_t crc, const uint8_t *bytes, size_t size)
+{
+	const size_t step = WIDEST_VECTOR;
+	const uint8_t *end = bytes + size;
+	__m512i a = _mm512_loadu_si512(bytes) ^ _mm512_maskz_set1_epi32(1, (int)~crc),
+		b = _mm512_loadu_si512(bytes + step);
+	__m512i c = _mm512_loadu_si512(bytes + 2 * step), d = _mm512_loadu_si512(bytes + 3 * step);
+	uint8_t rest[2 * WIDEST_VECTOR];
+
+	for (bytes += LANES * step; (size_t)(end - bytes) >= LANES * step; bytes += LANES * step) {
+		a = fold_widest(a, WIDEST_BY_ALL_LANES, _mm512_loadu_si512(bytes));
+		b = fold_widest(b, WIDEST_BY_ALL_LANES, _mm512_loadu_si512(bytes + step));
+		c = fold_widest(c, WIDEST_BY_ALL_LANES, _mm512_loadu_si512(bytes + 2 * step));
+		d = fold_widest(d, WIDEST_BY_ALL_LANES, _mm512_loadu_si512(bytes + 3 * step));
+	}
+	a = fold_widest(fold_widest(a, WIDEST_BY_ONE_VECTOR, b), WIDEST_BY_ONE_VECTOR, c);
+	a = fold_widest(a, WIDEST_BY_ONE_VECTOR, d);
+	for (; (size_t)(end - bytes) >= step; bytes += step)
+		a = fold_widest(a, WIDEST_BY_ONE_VECTOR, _mm512_loadu_si512(bytes));
+	memcpy(rest, &a, step);
+	memcpy(rest + step, bytes, (size_t)(end - bytes));
+	return libdeflate_crc32(UINT32_MAX, rest, step + (size_t)(end - bytes));
+}
+
 #endif
 
 uint32_t sv_crc32(uint32_t crc, const uint8_t *bytes, size_t size)
 {
 #ifdef __x86_64__
+	if (size >= 4 * LANES * WIDEST_VECTOR && __builtin_cpu_supports("avx512f") &&
+	    __builtin_cpu_supports("vpclmulqdq"))
+		return crc32_widest(crc, bytes, size);
 	if (size >= 4 * LANES * VECTOR && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq"))
 		return crc32_wide(crc, bytes, size);
 #endif
