@@ -123,7 +123,8 @@ static bool is_crossing(const struct sv_cma_id *id, const struct sv_mad *rej)
 		return false;
 	LIST_FOREACH (other, &id->cma->ids, in_service) {
 		if (other->conn && other->conn->passive && other->peer.slot == id->peer.slot &&
-		    sv_gid_equal(other->destination.ip, id->destination.ip))
+		    sv_gid_equal(other->destination.ip, id->destination.ip) &&
+		    !(other->destination.port == id->source.port && sv_gid_equal(other->destination.ip, id->source.ip)))
 			return true;
 	}
 	return false;

@@ -11,10 +11,7 @@
  */
 #include "cma/cma.h"
 
-#include <linux/capability.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 /* From the top of a name's 48 bits: a flag, the port space, the port, the row, the cell. */
 #define CELL_BITS 28
@@ -303,22 +300,8 @@ static int refuse_bind(const struct sv_cma_id *id, int error)
 	return error;
 }
 
-static bool may_bind_service(void)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	return syscall(SYS_capget, &header, sets) || (sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE));
-}
-
 int sv_cma_port_bind(struct sv_cma_id *id, bool for_client)
 {
-	if (id->source.port && id->source.port < IPPORT_RESERVED && !may_bind_service()) {
-		sv_refuse(sv_thread_why(), SV_CM_PORT,
-			  "port %u is below %d, which needs CAP_NET_BIND_SERVICE; `unshare -r` gives that",
-			  id->source.port, IPPORT_RESERVED);
-		return EACCES;
-	}
 	int error = id->source.port ? try_bind(id, id->source.port, id->reuse_address) : bind_any_port(id, for_client);
 
 	return error ? refuse_bind(id, error) : 0;

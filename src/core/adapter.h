@@ -48,6 +48,7 @@ enum sv_kind {
 struct sv_object {
 	LIST_ENTRY(sv_object) link;         /* in its context, newest first */
 	uint32_t epoch;                     /* differs from the adapter's in a forked child */
+	uint32_t handle;                    /* as it was given out; the program can change the public one */
 	uint32_t users;                     /* objects that keep it from being destroyed */
 	uint32_t events_fetched;            /* asynchronous events that the program must acknowledge */
 	struct sv_diagnostics *diagnostics; /* NULL until they are needed: see core/diagnostics.h */

@@ -59,6 +59,11 @@ static int check_grh(struct sv_device *device, const struct ibv_global_route *gr
 	if (device->adapter->limits.link_local_or_ipv4_peers && !sv_gid_is_ipv4(dgid) && !sv_gid_is_link_local(dgid))
 		return sv_refuse(why, SV_BAD_ADDRESS, "grh.dgid is %s; this adapter takes only fe80::/64 and IPv4",
 				 sv_gid_text(dgid).text);
+	if (sv_gid_is_ipv4(dgid) != sv_gid_is_ipv4(device->gids[grh->sgid_index].raw))
+		return with_gid_table(device,
+				      sv_refuse(why, SV_BAD_ADDRESS,
+						"grh.dgid is %s, and grh.sgid_index %u is of the other IP family",
+						sv_gid_text(dgid).text, grh->sgid_index));
 	return 0;
 }
 

@@ -59,7 +59,7 @@ static int check_room(struct sv_cq *cq, uint32_t depth)
 	if (depth >= sv_cq_fill(cq))
 		return 0;
 	return sv_refuse(sv_why(cq->adapter), SV_BAD_ARGUMENT, "cqe is %u, but CQ %u holds %u unpolled completions",
-			 depth, cq->ibv.handle, sv_cq_fill(cq));
+			 depth, cq->object.handle, sv_cq_fill(cq));
 }
 
 static struct sv_timers *timers_of(const struct sv_cq *cq)
@@ -142,11 +142,11 @@ int sv_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
 		cq->single_threaded |= sv_pd_binding(cq->parent_domain) != NULL;
 		sv_pd_of(cq->parent_domain)->object.users++;
 	}
-	cq->ibv.handle = sv_index_take(adapter, &adapter->cqs, &adapter->records->cqs_used, cq);
-	cq->record = &adapter->records->cqs[cq->ibv.handle];
-	*cq->record =
-		(struct sv_queue_record){ .number = cq->ibv.handle, .device = sv_context_of(context)->device->index };
-	error = cq->ibv.handle ? set_depth(cq, attr->cqe) : ENOMEM;
+	cq->ibv.handle = cq->object.handle = sv_index_take(adapter, &adapter->cqs, &adapter->records->cqs_used, cq);
+	cq->record = &adapter->records->cqs[cq->object.handle];
+	*cq->record = (struct sv_queue_record){ .number = cq->object.handle,
+						.device = sv_context_of(context)->device->index };
+	error = cq->object.handle ? set_depth(cq, attr->cqe) : ENOMEM;
 	if (error)
 		sv_cq_destroy(cq);
 	else
@@ -156,9 +156,9 @@ int sv_cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *
 
 void sv_cq_destroy(struct sv_cq *cq)
 {
-	if (cq->ibv.handle && !sv_object_is_inherited(cq->adapter, &cq->object)) {
+	if (cq->object.handle && !sv_object_is_inherited(cq->adapter, &cq->object)) {
 		cq->record->depth = 0;
-		sv_table_remove(&cq->adapter->cqs, cq->ibv.handle);
+		sv_table_remove(&cq->adapter->cqs, cq->object.handle);
 	}
 	sv_timer_cancel(timers_of(cq), &cq->moderation_timer);
 	sv_stall_forget_cq(cq);
@@ -259,7 +259,7 @@ void sv_cq_overrun(struct sv_cq *cq)
 	earlier = *sv_why(cq->adapter); /* the completion that did not fit may be a failure's */
 	sv_refuse(sv_why(cq->adapter), SV_CQ_OVERRUN, "all its %u entries are unpolled; it is fed by", cq->depth);
 	sv_why_add(sv_why(cq->adapter), " %" PRIu64 " requests in all", sv_cq_count_feeders(cq, sv_why(cq->adapter)));
-	sv_explain(cq->adapter, "CQ %u (cqe %u) overran: IBV_EVENT_CQ_ERR", cq->ibv.handle, cq->depth);
+	sv_explain(cq->adapter, "CQ %u (cqe %u) overran: IBV_EVENT_CQ_ERR", cq->object.handle, cq->depth);
 	*sv_why(cq->adapter) = earlier;
 	cq->adapter->ops->async_event(sv_context_of(cq->ibv.context), &event);
 }

@@ -19,15 +19,15 @@ struct sv_dm {
 };
 
 struct sv_mr {
-	struct ibv_mr ibv; /* its handle is the index of its key record */
-	struct sv_object object;
+	struct ibv_mr ibv;
+	struct sv_object object; /* its handle is the index of the key record */
 	struct sv_dm *dm;
 };
 
 struct sv_mw {
-	struct ibv_mw ibv; /* likewise */
-	struct sv_object object;
-	struct sv_mr *mr; /* NULL while unbound */
+	struct ibv_mw ibv;
+	struct sv_object object; /* likewise */
+	struct sv_mr *mr;        /* NULL while unbound */
 };
 
 /* What a region covers. */
@@ -65,8 +65,9 @@ int sv_mr_destroy(struct sv_mr *mr);
 int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made);
 void sv_mw_destroy(struct sv_mw *mw);
 int sv_mw_bind(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, const struct sv_bind *bind);
-/* Unbinds a type 2 window. `qp_num` is that of a remote request, or 0. */
-sv_noinline int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, uint32_t rkey);
+/* Unbinds a type 2 window, through the QP that bound it. A refusal has the `reason` that suits the request. */
+sv_noinline int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, uint32_t rkey,
+				 enum sv_reason reason);
 
 int sv_dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr, struct sv_dm **made);
 int sv_dm_destroy(struct sv_dm *dm);

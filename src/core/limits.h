@@ -9,6 +9,10 @@
 #define SV_MAX_GIDS 32
 #define SV_MAX_TAG_SGE 4
 
+/* The protocol has 3 bits for a retry count, and 5 for a timer. */
+#define SV_MAX_RETRY_COUNT 7
+#define SV_MAX_TIMER 31
+
 struct sv_limits {
 	uint32_t vendor_id, vendor_part_id;
 	uint32_t max_qp, max_qp_wr, max_sge, max_sge_rd, max_inline_data, max_qp_rd_atom;

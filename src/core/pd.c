@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+/* A bit of comp_mask that older headers do not name. It only permits something, so it needs no answer. */
+#define ALLOW_CC_UNPROTECTED_ALLOC (1 << 2)
+
 int sv_pd_create(struct ibv_context *context, struct sv_pd **made)
 {
 	int error;
@@ -25,7 +28,8 @@ int sv_parent_domain_create(struct ibv_context *context, const struct ibv_parent
 	bool allocators = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
 	struct sv_pd *pd;
 	int error = sv_check_mask(adapter, SV_BAD_ARGUMENT, "comp_mask", attr->comp_mask,
-				  IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT);
+				  IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
+					  ALLOW_CC_UNPROTECTED_ALLOC);
 
 	if (error)
 		return error;

@@ -39,6 +39,7 @@ struct sv_wqe {
 			uint64_t compare_add, swap;
 		} atomic;
 		struct {
+			uint32_t pd;       /* of the address handle */
 			uint32_t qp, qkey; /* the route ends the entry: see sv_wqe_route() */
 		} ud;
 		struct sv_tag *tag;           /* of a rendezvous READ */

@@ -125,16 +125,11 @@ static int check_ranges(struct sv_qp *qp, const struct ibv_qp_attr *attr, unsign
 		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, 0 },
 		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, sv_mtu_of(limits->max_mtu) },
 		{ IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, 0xffffff },
-		{ IBV_QP_TIMEOUT, "timeout", attr->timeout, 0, 31 },
-		{ IBV_QP_RETRY_CNT, "retry_cnt", attr->retry_cnt, 0, 7 },
-		{ IBV_QP_RNR_RETRY, "rnr_retry", attr->rnr_retry, 0, 7 },
-		{ IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr->min_rnr_timer, 0, 31 },
 		{ IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0, limits->max_qp_rd_atom },
 		{ IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0,
 		  limits->max_qp_rd_atom },
 		{ IBV_QP_PATH_MIG_STATE, "path_mig_state", attr->path_mig_state, IBV_MIG_MIGRATED, IBV_MIG_ARMED },
 		{ IBV_QP_ALT_PATH, "alt_port_num", attr->alt_port_num, 1, 1 },
-		{ IBV_QP_ALT_PATH, "alt_timeout", attr->alt_timeout, 0, 31 },
 	};
 
 	for (size_t i = 0; i < SV_COUNT(ranges); i++)

@@ -37,6 +37,12 @@ void sv_qp_take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *fro
 	/* Linux ignores a PSN's high bits too, and programs pass random numbers. */
 	to->rq_psn &= PSN_MASK;
 	to->sq_psn &= PSN_MASK;
+	/* Nor does it check these, of which an adapter keeps the bits that fit. */
+	to->retry_cnt &= SV_MAX_RETRY_COUNT;
+	to->rnr_retry &= SV_MAX_RETRY_COUNT;
+	to->timeout &= SV_MAX_TIMER;
+	to->alt_timeout &= SV_MAX_TIMER;
+	to->min_rnr_timer &= SV_MAX_TIMER;
 }
 
 void sv_qp_publish(struct sv_qp *qp)

@@ -46,7 +46,7 @@ int sv_region_check(struct sv_adapter *adapter, struct sv_region *region)
 
 static struct sv_key_record *record_of(const struct sv_mr *mr)
 {
-	return &sv_adapter_of(mr->ibv.context)->records->keys[mr->ibv.handle];
+	return &sv_adapter_of(mr->ibv.context)->records->keys[mr->object.handle];
 }
 
 static void cover(struct sv_mr *mr, struct ibv_pd *pd, const struct sv_region *region)
@@ -75,7 +75,7 @@ static void uncover(struct sv_mr *mr)
 
 	if (!sv_object_is_inherited(adapter, &mr->object)) {
 		sv_record_withdraw(&record_of(mr)->version);
-		adapter->ops->revoke(adapter, mr->ibv.handle, NULL, true);
+		adapter->ops->revoke(adapter, mr->object.handle, NULL, true);
 		adapter->ops->cover(mr, NULL);
 	}
 	if (mr->dm)
@@ -91,9 +91,9 @@ int sv_mr_create(struct ibv_pd *pd, const struct sv_region *region, struct sv_mr
 	if (!mr)
 		return error;
 	mr->ibv.context = pd->context;
-	mr->ibv.handle =
+	mr->ibv.handle = mr->object.handle =
 		sv_key_take(sv_adapter_of(pd->context), mr, region->null ? SV_KEY_NULL_REGION : SV_KEY_REGION, pd);
-	if (!mr->ibv.handle) {
+	if (!mr->object.handle) {
 		sv_object_destroy(pd->context, SV_KIND_MR, &mr->object, mr);
 		return ENOMEM;
 	}
@@ -122,7 +122,7 @@ struct sv_region sv_mr_region(const struct sv_mr *mr)
 
 static int check_unbound(struct sv_mr *mr)
 {
-	int error = sv_object_check_unused(mr->ibv.context, &mr->object, mr, "MR", mr->ibv.handle);
+	int error = sv_object_check_unused(mr->ibv.context, &mr->object, mr, "MR", mr->object.handle);
 
 	if (error)
 		sv_why_add(sv_why(sv_adapter_of(mr->ibv.context)),
@@ -151,7 +151,7 @@ int sv_mr_destroy(struct sv_mr *mr)
 		return error;
 	uncover(mr);
 	if (!sv_object_is_inherited(adapter, &mr->object))
-		sv_table_remove(&adapter->keys, mr->ibv.handle);
+		sv_table_remove(&adapter->keys, mr->object.handle);
 	sv_object_destroy(mr->ibv.context, SV_KIND_MR, &mr->object, mr);
 	return 0;
 }

@@ -102,7 +102,7 @@ int sv_srq_check_attr(struct ibv_context *context, const struct ibv_srq_init_att
 
 static struct sv_queue_record *record_of(const struct sv_srq *srq)
 {
-	return &srq->adapter->records->srqs[sv_index_of(srq->ibv.handle)];
+	return &srq->adapter->records->srqs[sv_index_of(srq->object.handle)];
 }
 
 int sv_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr, struct sv_srq **made)
@@ -133,7 +133,7 @@ int sv_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
 
 	sv_shard_bind(adapter, srq->xrcd ? adapter->shards[0] : NULL, bindings, SV_COUNT(bindings));
 	index = sv_index_take(adapter, &adapter->srqs, &adapter->records->srqs_used, srq);
-	srq->ibv.handle = adapter->slot << 16 | index;
+	srq->ibv.handle = srq->object.handle = adapter->slot << 16 | index;
 	error = !index ? ENOMEM
 		       : sv_rq_create(adapter, &srq->rq, attr->pd,
 				      sv_queue_depth(adapter, attr->attr.max_wr, adapter->limits.max_srq_wr),
@@ -146,7 +146,7 @@ int sv_srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr
 	}
 	*record_of(srq) = (struct sv_queue_record){
 		.depth = srq->rq.depth,
-		.number = srq->ibv.handle,
+		.number = srq->object.handle,
 		.device = sv_context_of(context)->device->index,
 		.type = (uint8_t)type,
 	};
@@ -162,7 +162,7 @@ static int check_room(const struct sv_srq *srq, uint32_t max_wr)
 	if (max_wr && max_wr >= sv_rq_fill(&srq->rq))
 		return 0;
 	return sv_refuse(sv_why(srq->adapter), SV_BAD_ARGUMENT, "max_wr is %u, and SRQ %u holds %u receives", max_wr,
-			 srq->ibv.handle, sv_rq_fill(&srq->rq));
+			 srq->object.handle, sv_rq_fill(&srq->rq));
 }
 
 /* Receives may be posted and taken while the allocator runs. */
@@ -216,9 +216,9 @@ int sv_srq_modify(struct sv_srq *srq, struct ibv_srq_attr *attr, int mask)
 
 void sv_srq_destroy(struct sv_srq *srq)
 {
-	if (sv_index_of(srq->ibv.handle) && !sv_object_is_inherited(srq->adapter, &srq->object)) {
+	if (sv_index_of(srq->object.handle) && !sv_object_is_inherited(srq->adapter, &srq->object)) {
 		record_of(srq)->depth = 0;
-		sv_table_remove(&srq->adapter->srqs, sv_index_of(srq->ibv.handle));
+		sv_table_remove(&srq->adapter->srqs, sv_index_of(srq->object.handle));
 	}
 	sv_binding_release(&srq->binding);
 	sv_tags_destroy(srq->tags);
@@ -235,5 +235,5 @@ struct sv_srq *sv_srq_find(struct sv_adapter *adapter, uint32_t number)
 {
 	struct sv_srq *srq = sv_table_get(&adapter->srqs, sv_index_of(number));
 
-	return srq && srq->ibv.handle == number ? srq : NULL;
+	return srq && srq->object.handle == number ? srq : NULL;
 }

@@ -27,6 +27,7 @@ int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made)
 	adapter->one_lock = true;
 	record = &adapter->records->keys[index];
 	record->lkey = 0;
+	mw->object.handle = index;
 	mw->ibv = (struct ibv_mw){
 		.context = pd->context, .pd = pd, .rkey = record->rkey, .handle = index, .type = type
 	};
@@ -40,8 +41,8 @@ static void unbind(struct sv_adapter *adapter, struct sv_mw *mw, bool may_unlock
 	if (!mw->mr)
 		return;
 	if (!sv_object_is_inherited(adapter, &mw->object)) {
-		sv_record_withdraw(&adapter->records->keys[mw->ibv.handle].version);
-		adapter->ops->revoke(adapter, mw->ibv.handle, NULL, may_unlock);
+		sv_record_withdraw(&adapter->records->keys[mw->object.handle].version);
+		adapter->ops->revoke(adapter, mw->object.handle, NULL, may_unlock);
 	}
 	mw->mr->object.users--;
 	mw->mr = NULL;
@@ -53,7 +54,7 @@ void sv_mw_destroy(struct sv_mw *mw)
 
 	unbind(adapter, mw, true);
 	if (!sv_object_is_inherited(adapter, &mw->object))
-		sv_table_remove(&adapter->keys, mw->ibv.handle);
+		sv_table_remove(&adapter->keys, mw->object.handle);
 	sv_pd_of(mw->ibv.pd)->object.users--;
 	sv_object_destroy(mw->ibv.context, SV_KIND_MW, &mw->object, mw);
 }
@@ -93,7 +94,7 @@ int sv_mw_bind(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, const s
 	}
 
 	unbind(adapter, mw, false);
-	record = &adapter->records->keys[mw->ibv.handle];
+	record = &adapter->records->keys[mw->object.handle];
 	record->rkey = (record->rkey & ~0xffU) | (bind->new_rkey & 0xff);
 	if (!bind->length)
 		return 0;
@@ -108,20 +109,19 @@ int sv_mw_bind(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, const s
 	return 0;
 }
 
-int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, uint32_t rkey)
+int sv_mw_invalidate(struct sv_adapter *adapter, uint32_t pd, uint32_t qp_num, uint32_t rkey, enum sv_reason reason)
 {
-	enum sv_reason reason = qp_num ? SV_REMOTE_KEY : SV_BAD_BIND;
 	struct sv_mw *mw = find_window(adapter, rkey);
 	const struct sv_key_record *record;
 
 	if (!mw || mw->ibv.type != IBV_MW_TYPE_2 || mw->ibv.pd->handle != pd)
 		return sv_refuse(sv_why(adapter), reason, "rkey %#x, to be invalidated, is no type 2 window of PD %u",
 				 rkey, pd);
-	record = &adapter->records->keys[mw->ibv.handle];
+	record = &adapter->records->keys[mw->object.handle];
 	if (record->rkey != rkey)
 		return sv_refuse(sv_why(adapter), reason, "rkey %#x, to be invalidated, is stale: the window has %#x",
 				 rkey, record->rkey);
-	if (qp_num && mw->mr && record->qp != qp_num)
+	if (mw->mr && record->qp != qp_num)
 		return sv_refuse(sv_why(adapter), reason,
 				 "rkey %#x, to be invalidated, is bound to QP %u, not to QP %u", rkey, record->qp,
 				 qp_num);

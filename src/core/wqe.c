@@ -9,7 +9,7 @@
 #define SENDS (BIT(IBV_WR_SEND) | BIT(IBV_WR_SEND_WITH_IMM))
 #define WRITES (BIT(IBV_WR_RDMA_WRITE) | BIT(IBV_WR_RDMA_WRITE_WITH_IMM))
 #define ATOMICS (BIT(IBV_WR_ATOMIC_CMP_AND_SWP) | BIT(IBV_WR_ATOMIC_FETCH_AND_ADD))
-#define WINDOWS (BIT(IBV_WR_BIND_MW) | BIT(IBV_WR_LOCAL_INV))
+#define WINDOWS (BIT(IBV_WR_BIND_MW) | BIT(IBV_WR_LOCAL_INV) | BIT(IBV_WR_SEND_WITH_INV))
 #define MAY_BE_INLINE (SENDS | WRITES | BIT(IBV_WR_SEND_WITH_INV) | BIT(SV_WR_ATOMIC_WRITE))
 #define PROGRAM_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 
@@ -42,8 +42,7 @@ uint32_t sv_sq_opcodes(const struct sv_adapter *adapter, enum ibv_qp_type type)
 		return SENDS;
 	if (type == IBV_QPT_UC)
 		return SENDS | WRITES | windows;
-	return SENDS | WRITES | BIT(IBV_WR_RDMA_READ) | (windows ? windows | BIT(IBV_WR_SEND_WITH_INV) : 0) |
-	       (limits->atomics ? ATOMICS : 0) |
+	return SENDS | WRITES | BIT(IBV_WR_RDMA_READ) | windows | (limits->atomics ? ATOMICS : 0) |
 	       (limits->atomic_write ? BIT(SV_WR_ATOMIC_WRITE) | BIT(SV_WR_FLUSH) : 0);
 }
 
@@ -128,7 +127,8 @@ static int take_datagram(struct sv_qp *qp, const struct ibv_send_wr *wr, struct 
 	wqe->ud.qp = wr->wr.ud.remote_qpn & 0xffffff;
 	/* A Q_Key with its high bit set stands for the QP's own. */
 	wqe->ud.qkey = wr->wr.ud.remote_qkey >> 31 ? qp->attr.qkey : wr->wr.ud.remote_qkey;
-	if (sv_unlikely(wqe->length > 1U << qp->mtu_shift))
+	wqe->ud.pd = wr->wr.ud.ah->pd->handle;
+	if (sv_unlikely(wqe->length > 1U << qp->mtu_shift || wqe->ud.pd != qp->pd))
 		wqe->flags |= SV_WQE_LOCAL;
 	return 0;
 }
@@ -154,11 +154,30 @@ static int take_bind(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_w
 	return 0;
 }
 
+/* For a READ or an atomic, whose SGEs say where the response goes. */
+static sv_cold int refuse_response_buffer(struct sv_qp *qp, const struct ibv_send_wr *wr)
+{
+	if (wr->send_flags & IBV_SEND_INLINE)
+		return sv_refuse(sv_why(qp->adapter), SV_BAD_ARGUMENT,
+				 "wr_id %" PRIu64 " is an %s with IBV_SEND_INLINE, which is only for SEND and WRITE",
+				 wr->wr_id, sv_wr_opcode_name(wr->opcode));
+	return sv_refuse(sv_why(qp->adapter), SV_OVER_LIMIT,
+			 "wr_id %" PRIu64 " is a READ with num_sge %d; max_sge_rd is %u", wr->wr_id, wr->num_sge,
+			 qp->adapter->limits.max_sge_rd);
+}
+
+static bool is_inline(const struct ibv_send_wr *wr)
+{
+	return (wr->send_flags & IBV_SEND_INLINE) && wr->num_sge;
+}
+
 /* A FLUSH has no place in ibv_send_wr, so ibv_wr_flush() lends it an atomic's fields: compare_add is its length. */
 static int take_rare(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe *wqe)
 {
 	if (wr->opcode == IBV_WR_BIND_MW)
 		return take_bind(qp, wr, wqe);
+	if ((BIT(wr->opcode) & ATOMICS) && sv_unlikely(is_inline(wr)))
+		return refuse_response_buffer(qp, wr);
 	if (BIT(wr->opcode) & (ATOMICS | BIT(SV_WR_FLUSH))) {
 		wqe->rkey = wr->wr.atomic.rkey;
 		wqe->atomic.compare_add = wr->wr.atomic.compare_add;
@@ -203,6 +222,9 @@ int sv_sq_append(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe *
 		error = take_datagram(qp, wr, wqe);
 	else if (opcode > IBV_WR_RDMA_READ && opcode != IBV_WR_SEND_WITH_INV && !error)
 		error = take_rare(qp, wr, wqe);
+	else if (opcode == IBV_WR_RDMA_READ &&
+		 sv_unlikely(is_inline(wr) || (uint32_t)wr->num_sge > qp->adapter->limits.max_sge_rd))
+		error = refuse_response_buffer(qp, wr);
 	if (sv_unlikely(error))
 		return error;
 	sq->program_posted++;

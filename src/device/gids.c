@@ -7,6 +7,7 @@
 #include "os/system.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 /* Without rtnetlink: system calls in a program that keeps asking, against how long it sees an old table. */
 #define REFRESH (50 * SV_MS)
@@ -79,7 +80,7 @@ int sv_ports_choose(struct sv_node *node)
 {
 	struct sv_settings *settings = &node->settings;
 	const char *names = sv_settings_interfaces(settings);
-	struct sv_survey survey;
+	static struct sv_survey survey; /* as in sv_ports_create() */
 	bool fits = true;
 
 	memset(node->ports.port, 0, sizeof(node->ports.port));
@@ -262,16 +263,19 @@ static void take_survey(void *argument)
 void sv_ports_refresh(struct sv_node *node)
 {
 	struct sv_ports *ports = &node->ports;
-	struct request request;
+	struct request *request;
 
 	if (ports->watched)
 		take_announcements(&ports->watch);
 	if (!sv_ports_are_stale(node) &&
 	    ((ports->watched && !ports->failed) || sv_now() - ports->refreshed_at <= REFRESH))
 		return;
-	request.node = node;
-	node->adapter.ops->unlocked(&node->adapter, take_survey, &request);
-	sv_ports_follow(node, &request.survey);
+	if (!(request = malloc(sizeof(*request))))
+		return;
+	request->node = node;
+	node->adapter.ops->unlocked(&node->adapter, take_survey, request);
+	sv_ports_follow(node, &request->survey);
+	free(request);
 }
 
 struct sv_device *sv_device_with_address(struct sv_node *node, const uint8_t gid[16])

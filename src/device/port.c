@@ -46,7 +46,7 @@ static void name_device(struct sv_node *node, unsigned index, uint64_t identity)
 
 int sv_ports_create(struct sv_node *node)
 {
-	struct sv_survey survey;
+	static struct sv_survey survey; /* too large for a coroutine's stack; the control lock covers it */
 	int error = sv_ports_choose(node);
 
 	if (error)

@@ -19,6 +19,7 @@
 	X(FINDING_LOST_SENDS, "lost-sends")                                                                            \
 	X(WARNING_SMALL_CQ, "small-cq")                                                                                \
 	X(WARNING_EMPTY_REGION, "empty-region")                                                                        \
+	X(WARNING_WIDE_VALUE, "wide-value")                                                                            \
 	X(WARNING_LEFT_OVER, "left-over")                                                                              \
 	X(WARNING_POSTED_TWICE, "posted-twice")                                                                        \
 	X(WARNING_READ_SOURCE, "read-source")                                                                          \

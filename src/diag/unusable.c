@@ -7,12 +7,12 @@
 
 int sv_refuse_unusable(const struct sv_region *region, enum sv_memory memory, uint64_t where)
 {
-	bool write = region->access & IBV_ACCESS_LOCAL_WRITE;
+	bool write = region->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
 
 	return sv_refuse(sv_thread_why(), SV_UNMAPPED,
 			 "of %" PRIu64 " bytes at %#" PRIxPTR ", those from %#" PRIx64 " are %s", region->length,
 			 (uintptr_t)region->address, where,
 			 memory == SV_MEMORY_UNMAPPED ? "not mapped"
-			 : write                      ? "read-only, and access has IBV_ACCESS_LOCAL_WRITE"
-						      : "not readable");
+			 : write ? "read-only, and access has IBV_ACCESS_LOCAL_WRITE or IBV_ACCESS_MW_BIND"
+				 : "not readable");
 }

@@ -59,7 +59,10 @@ static sv_noinline enum sv_turn do_locally(struct sv_qp *qp, const struct sv_wqe
 		error = wqe->failure ? sv_refuse(sv_why(qp->adapter), wqe->failure->reason, "%s", wqe->failure->text)
 				     : 0;
 	} else if (wqe->opcode == IBV_WR_LOCAL_INV) {
-		error = sv_mw_invalidate(qp->adapter, qp->pd, 0, wqe->imm);
+		error = sv_mw_invalidate(qp->adapter, qp->pd, qp->ibv.qp_num, wqe->imm, SV_BAD_BIND);
+	} else if (qp->ibv.qp_type == IBV_QPT_UD && wqe->ud.pd != qp->pd) {
+		error = sv_refuse(sv_why(qp->adapter), SV_LOCAL_OPERATION,
+				  "the address handle is of PD %u, and the QP of PD %u", wqe->ud.pd, qp->pd);
 	} else {
 		error = refuse_length(qp, wqe);
 	}
@@ -142,8 +145,8 @@ static sv_noinline int build_rd_atomic(struct sv_qp *qp, const struct sv_wqe *wq
 		pkt->value = wqe->atomic.compare_add;
 		pkt->compare = 0;
 	}
-	return sv_sges_resolve(qp->adapter, sv_wqe_pd(qp, wqe), wqe->sge, offset, pkt->dma_length,
-			       IBV_ACCESS_LOCAL_WRITE, pieces);
+	/* As on an adapter, the local buffer is first looked at when the response comes. */
+	return 0;
 }
 
 static sv_cold enum sv_turn not_taken(struct sv_qp *qp, const struct sv_wqe *wqe, enum sv_sent sent)

@@ -12,6 +12,7 @@ enum verdict {
 	NOT_FETCHED, /* its by-reference payload could not be had, so it counts as lost */
 	INVALID,
 	FORBIDDEN,
+	FORBIDDEN_IMMEDIATE, /* the same, for a WRITE with immediate whose receive is in hand */
 	NO_SRQ,
 	BAD_RECEIVE, /* the receive in hand is too short, or its memory unusable */
 };
@@ -157,12 +158,23 @@ static sv_always_inline enum verdict execute_send(struct sv_qp *qp, const struct
 	}
 	if (sv_unlikely(request->traits & SV_HAS_IETH) &&
 	    sv_mw_invalidate(qp->adapter, qp->ibv.qp_type == IBV_QPT_XRC_RECV ? request->pd : qp->pd, qp->ibv.qp_num,
-			     pkt->invalidate))
+			     pkt->invalidate, SV_REMOTE_KEY))
 		return FORBIDDEN;
 	resp->received += pkt->length;
 	if (request->traits & SV_ENDS)
 		complete(qp, request);
 	return EXECUTED;
+}
+
+/* Only a WRITE's last packet tells of its immediate, so one that is refused at an earlier packet takes no receive. */
+static sv_cold enum verdict refuse_write(struct sv_qp *qp, const struct request *request, enum verdict verdict)
+{
+	bool tells = (request->traits & SV_HAS_IMM) && request->pkt->length <= 1U << qp->mtu_shift;
+
+	if (verdict == FORBIDDEN && tells && sv_qp_is_reliable(qp) &&
+	    (qp->resp.recv.use || sv_recv_begin(qp, request->srq)))
+		return FORBIDDEN_IMMEDIATE;
+	return verdict;
 }
 
 static sv_always_inline enum verdict execute_write(struct sv_qp *qp, const struct request *request)
@@ -185,7 +197,7 @@ static sv_always_inline enum verdict execute_write(struct sv_qp *qp, const struc
 	/* All that remains is checked, so a WRITE that leaves its region stores nothing. */
 	verdict = check_rkey(qp, request, IBV_ACCESS_REMOTE_WRITE, resp->rkey, resp->va + resp->received, left, &piece);
 	if (sv_unlikely(verdict))
-		return verdict;
+		return refuse_write(qp, request, verdict);
 	if ((traits & SV_HAS_IMM) && !resp->recv.use && sv_unlikely(!sv_recv_begin(qp, request->srq)))
 		return not_ready(qp, request->srq);
 	piece.iov_len = pkt->length;
@@ -193,7 +205,7 @@ static sv_always_inline enum verdict execute_write(struct sv_qp *qp, const struc
 		if (pkt->flags & SV_PKT_BY_REF)
 			return not_fetched(qp);
 		sv_response_refuse_fault(qp, resp->rkey, resp->va + resp->received, pkt->length);
-		return FORBIDDEN;
+		return refuse_write(qp, request, FORBIDDEN);
 	}
 	resp->received += pkt->length;
 	if (traits & SV_HAS_IMM)
@@ -319,7 +331,8 @@ static sv_cold void refuse_unreliable(struct sv_qp *qp, enum verdict verdict)
 	sv_count(qp->counters, verdict == NOT_READY ? SV_COUNT_DROP_NO_BUFFER : SV_COUNT_DROP_INVALID, 1);
 	if (verdict == FORBIDDEN) {
 		sv_why(qp->adapter)->reason = SV_DROPPED;
-		sv_explain(qp->adapter, "%s: a UC WRITE was dropped", sv_qp_name(qp).text);
+		sv_explain(qp->adapter, "%s: a UC %s was dropped", sv_qp_name(qp).text,
+			   qp->resp.recv.use ? "message" : "WRITE");
 	}
 }
 
@@ -347,10 +360,16 @@ static bool take_own_nak(struct sv_qp *qp)
 static void refuse_fatally(struct sv_qp *qp, uint32_t psn, enum verdict verdict)
 {
 	enum ibv_event_type event = verdict == INVALID ? IBV_EVENT_QP_REQ_ERR : IBV_EVENT_QP_ACCESS_ERR;
-	enum ibv_wc_status status = sv_reasons[sv_why(qp->adapter)->reason].status;
+	enum ibv_wc_status status =
+		verdict == FORBIDDEN_IMMEDIATE ? IBV_WC_LOC_ACCESS_ERR : sv_reasons[sv_why(qp->adapter)->reason].status;
 
-	if (verdict == BAD_RECEIVE) {
-		sv_response_nak(qp, status == IBV_WC_LOC_LEN_ERR ? SV_NAK_INVALID : SV_NAK_OPERATION, psn);
+	/* An error that a receive can report raises no event. */
+	if (verdict == BAD_RECEIVE || verdict == FORBIDDEN_IMMEDIATE) {
+		sv_response_nak(qp,
+				verdict == FORBIDDEN_IMMEDIATE ? SV_NAK_ACCESS
+				: status == IBV_WC_LOC_LEN_ERR ? SV_NAK_INVALID
+							       : SV_NAK_OPERATION,
+				psn);
 		if (is_own_peer(qp))
 			sv_recv_abort(qp, status);
 		if (!is_own_peer(qp) || !take_own_nak(qp))

@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -20,6 +21,15 @@
 #define MOST_POPULATED (16 << 20)
 
 static struct sigaction previous[2];
+static void (*_Atomic last_words)(void);
+
+static void say_last_words(void)
+{
+	void (*say)(void) = last_words;
+
+	if (say)
+		say();
+}
 
 /* A handler without SA_SIGINFO is called so too: the kernel also passes it all three. */
 typedef void handler(int number, siginfo_t *info, void *context);
@@ -32,6 +42,7 @@ static sv_noinline handler *prepare_to_pass_on(int number, const siginfo_t *info
 
 	if (action.sa_handler == SIG_IGN && sent)
 		return NULL;
+	say_last_words();
 	if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
 		signal(number, SIG_DFL); /* a real fault happens again on return */
 		if (sent)
@@ -82,6 +93,28 @@ void sv_recovery_install(void)
 	sigaddset(&faults, SIGSEGV);
 	sigaddset(&faults, SIGBUS);
 	unblocked = !pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
+}
+
+static void on_fatal_signal(int number, siginfo_t *info, sv_unused void *context)
+{
+	say_last_words();
+	signal(number, SIG_DFL); /* a real fault happens again on return */
+	if (info->si_code <= 0)
+		raise(number);
+}
+
+void sv_recovery_last_words(void (*say)(void))
+{
+	static const int fatal[] = { SIGABRT, SIGSEGV };
+	const struct sigaction ours = { .sa_sigaction = on_fatal_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK },
+			       none = { .sa_handler = SIG_DFL };
+	struct sigaction now;
+
+	if (atomic_exchange(&last_words, say) == say)
+		return;
+	for (size_t i = 0; i < SV_COUNT(fatal); i++)
+		if (!sigaction(fatal[i], NULL, &now) && now.sa_handler == (say ? none : ours).sa_handler)
+			sigaction(fatal[i], say ? &ours : &none, NULL);
 }
 
 static char *page_of(const void *address)

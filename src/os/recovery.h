@@ -9,6 +9,9 @@
  */
 void sv_recovery_install(void);
 
+/* Has `say` called if the process aborts or crashes, where the program has no handler for that. NULL ends this. */
+void sv_recovery_last_words(void (*say)(void));
+
 enum sv_memory {
 	SV_MEMORY_USABLE,
 	SV_MEMORY_UNMAPPED,

@@ -7,7 +7,10 @@
 #define READ_RESPONSE (SV_IS_RESPONSE | SV_IS_READ | SV_HAS_PAYLOAD)
 
 /* clang-format off */
-/* `extra` is the header that every request of the transport has. */
+/*
+ * `extra` is the header that every request of the transport has. ibv_wr_post(3) gives UC a SEND with invalidate, for
+ * which the specification has no opcodes, so it takes those that follow from RC's.
+ */
 #define CONNECTED(transport, extra) \
 	[(transport) | SV_SEND_FIRST]           = (extra) | SEND | SV_STARTS, \
 	[(transport) | SV_SEND_MIDDLE]          = (extra) | SEND, \
@@ -15,6 +18,8 @@
 	[(transport) | SV_SEND_LAST_IMM]        = (extra) | SEND | SV_ENDS | SV_HAS_IMM, \
 	[(transport) | SV_SEND_ONLY]            = (extra) | SEND | WHOLE, \
 	[(transport) | SV_SEND_ONLY_IMM]        = (extra) | SEND | WHOLE | SV_HAS_IMM, \
+	[(transport) | SV_SEND_LAST_INV]        = (extra) | SEND | SV_ENDS | SV_HAS_IETH, \
+	[(transport) | SV_SEND_ONLY_INV]        = (extra) | SEND | WHOLE | SV_HAS_IETH, \
 	[(transport) | SV_WRITE_FIRST]          = (extra) | WRITE | SV_STARTS | SV_HAS_RETH, \
 	[(transport) | SV_WRITE_MIDDLE]         = (extra) | WRITE, \
 	[(transport) | SV_WRITE_LAST]           = (extra) | WRITE | SV_ENDS, \
@@ -24,8 +29,6 @@
 
 #define RELIABLE(transport, extra) \
 	CONNECTED(transport, extra), \
-	[(transport) | SV_SEND_LAST_INV]        = (extra) | SEND | SV_ENDS | SV_HAS_IETH, \
-	[(transport) | SV_SEND_ONLY_INV]        = (extra) | SEND | WHOLE | SV_HAS_IETH, \
 	[(transport) | SV_READ_REQUEST]         = (extra) | SV_IS_REQUEST | WHOLE | SV_IS_READ | SV_HAS_RETH, \
 	[(transport) | SV_COMPARE_SWAP]         = (extra) | SV_IS_REQUEST | WHOLE | SV_HAS_ATOMICETH, \
 	[(transport) | SV_FETCH_ADD]            = (extra) | SV_IS_REQUEST | WHOLE | SV_HAS_ATOMICETH, \

@@ -6,6 +6,7 @@
 #include "diag/call_faults.h"
 #include "diag/log.h"
 #include "diag/trace.h"
+#include "process/held_back.h"
 #include "process/runtime.h"
 #include "strict/tombstones.h"
 
@@ -48,8 +49,16 @@ static void trace_event(const struct rdma_cm_event *event, const char *name)
 	sv_trace_cm_event(name, event->status, event->id);
 }
 
+static bool asks_for_a_port(const char *call)
+{
+	return call &&
+	       (!strcmp(call, "rdma_bind_addr") || !strcmp(call, "rdma_listen") || !strcmp(call, "rdma_create_ep"));
+}
+
 static void leave(const char *call, int error)
 {
+	if (asks_for_a_port(call))
+		sv_held_back_settle(call, error);
 	explain(call, error);
 	/* A program that polls its channel would fill the trace. */
 	if (call && sv_log_tracing() && error != EAGAIN)

@@ -1,6 +1,8 @@
 /* Address handles and multicast attachments. */
 #include "datapath/progress.h"
 #include "mcast/groups.h"
+#include "os/neighbour.h"
+#include "process/held_back.h"
 #include "verbs/call.h"
 
 SV_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
@@ -8,6 +10,7 @@ SV_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *at
 	struct sv_ah *ah = NULL;
 	int error = sv_call_begin(__func__, pd);
 
+	sv_held_back_describe(attr->is_global ? attr->grh.dgid.global.interface_id : attr->dlid, 0);
 	if (!error)
 		error = sv_ah_create(pd, attr, &ah);
 	return sv_call_end_with(__func__, error, ah);
@@ -50,12 +53,35 @@ SV_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc 
 	return sv_call_end_with(__func__, error, ah);
 }
 
-/* The host's IP stack finds neighbours; the device never sees a MAC address. */
-SV_EXPORT int ibv_resolve_eth_l2_from_gid(sv_unused struct ibv_context *context, sv_unused struct ibv_ah_attr *attr,
-					  sv_unused uint8_t eth_mac[ETHERNET_LL_SIZE], sv_unused uint16_t *vid)
+static int find_source(struct sv_device *device, const struct ibv_ah_attr *attr, struct sv_route *route)
 {
-	errno = EOPNOTSUPP;
-	return -EOPNOTSUPP;
+	struct ibv_ah_attr global = *attr;
+
+	if (!device->ethernet)
+		return sv_refuse(sv_thread_why(), SV_BAD_ADDRESS, "the port is InfiniBand, which has no MAC addresses");
+	global.is_global = 1;
+	return sv_route_create(device, &global, route);
+}
+
+/* Gives a negative errno. The device itself needs no MAC address, since the host's IP stack sends its packets. */
+SV_EXPORT int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
+					  uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t *vid)
+{
+	struct sv_route route = { 0 };
+	int error = sv_call_begin(__func__, context);
+
+	if (error || (error = find_source(sv_context_of(context)->device, attr, &route)))
+		return -sv_call_end(__func__, error);
+	struct sv_holds holds = sv_suspend(&sv_rt.datapath);
+
+	error = sv_neighbour_find(&route.path, eth_mac);
+	if (!error && vid)
+		*vid = sv_neighbour_vlan(route.path.ifindex);
+	sv_resume(&sv_rt.datapath, &holds);
+	if (error)
+		sv_refuse(sv_thread_why(), SV_BAD_ADDRESS, "no neighbour answers for %s",
+			  sv_gid_text(route.path.dgid).text);
+	return -sv_call_end(__func__, error);
 }
 
 SV_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)

@@ -4,8 +4,36 @@
 #include "diag/call_faults.h"
 #include "diag/log.h"
 #include "diag/suppressions.h"
-#include "quirks/held_back.h"
+#include "process/held_back.h"
 #include "verbs/strict.h"
+
+/* NULL for an object that has none. */
+static const uint32_t *public_handle(struct sv_subject subject)
+{
+	static const size_t offsets[SV_KINDS] = {
+		[SV_KIND_QP] = offsetof(struct ibv_qp, handle), [SV_KIND_SRQ] = offsetof(struct ibv_srq, handle),
+		[SV_KIND_MW] = offsetof(struct ibv_mw, handle), [SV_KIND_MR] = offsetof(struct ibv_mr, handle),
+		[SV_KIND_AH] = offsetof(struct ibv_ah, handle), [SV_KIND_CQ] = offsetof(struct ibv_cq, handle),
+		[SV_KIND_PD] = offsetof(struct ibv_pd, handle),
+	};
+
+	return subject.ibv && subject.kind < SV_KINDS && offsets[subject.kind]
+		       ? (const uint32_t *)((char *)subject.ibv + offsets[subject.kind])
+		       : NULL;
+}
+
+/* The handle is all that libibverbs tells the kernel of an object, so a wrong one is ENOENT there. */
+static int check_handle(struct sv_subject subject)
+{
+	const uint32_t *handle = public_handle(subject);
+	uint32_t given = handle ? sv_subject_object(subject)->handle : 0;
+
+	if (!given || *handle == given)
+		return 0;
+	sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the object's handle has been overwritten: it is %u, and was %u",
+		  *handle, given);
+	return ENOENT;
+}
 
 int sv_call_begin_on(const char *verb, struct sv_subject subject)
 {
@@ -20,6 +48,8 @@ int sv_call_check(const char *verb, struct sv_subject subject)
 
 	int error = sv_strict_check_use(verb, subject);
 
+	if (!error)
+		error = check_handle(subject);
 	return error ? error : sv_call_fault(verb);
 }
 
@@ -47,9 +77,12 @@ int sv_call_end(const char *verb, int error)
 void *sv_call_end_made(const char *verb, int error, struct sv_subject made)
 {
 	if (!error) {
+		if (public_handle(made))
+			sv_subject_object(made)->handle = *public_handle(made);
 		sv_strict_check_made(verb, made);
 		sv_trace_made(made);
 	}
+	sv_held_back_settle(verb, error);
 	return sv_call_end(verb, error) ? NULL : made.ibv;
 }
 
@@ -86,7 +119,7 @@ static __attribute__((destructor)) void report_at_exit(void)
 	if (!sv_try_enter(&sv_rt.datapath))
 		return;
 	if (sv_rt.datapath.node) {
-		sv_held_back_explain(&sv_rt.node.adapter);
+		sv_held_back_explain();
 		sv_strict_check_left_over();
 	}
 	sv_runtime_leave();

@@ -5,7 +5,7 @@
 #include "device/port.h"
 #include "diag/call_faults.h"
 #include "os/descriptor.h"
-#include "quirks/held_back.h"
+#include "process/held_back.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/ops.h"
@@ -176,7 +176,7 @@ SV_EXPORT int ibv_close_device(struct ibv_context *ibv)
 	sv_signal_fd_close(&context->signal);
 	close(ibv->cmd_fd);
 	sv_object_free(&sv_rt.node.adapter, &context->object, context);
-	sv_held_back_explain(&sv_rt.node.adapter);
+	sv_held_back_explain();
 	sv_call_end(__func__, 0);
 	sv_vendor_release(ibv, SV_VENDOR_DESTROYED, 0);
 	sv_runtime_release();

@@ -4,6 +4,7 @@
 #include "datapath/wait.h"
 #include "device/events.h"
 #include "diag/call_faults.h"
+#include "process/held_back.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/ops.h"
@@ -52,6 +53,7 @@ static struct sv_cq *create(const char *verb, struct ibv_context *context, const
 	struct sv_cq *cq = NULL;
 	int error = sv_call_begin(verb, context);
 
+	sv_held_back_describe(0, attr->cqe);
 	if (!error && extended && !sv_rt.node.adapter.limits.extended_cq)
 		error = sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device has no extended CQs");
 	if (!error)

@@ -1,11 +1,13 @@
 /* Regions, windows and device memory. Nothing is pinned, so every region behaves as an on-demand one does. */
 #include "diag/unusable.h"
+#include "process/held_back.h"
 #include "strict/posted_wrs.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/ops.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -13,7 +15,8 @@
 /* Leaves the locks meanwhile, since faulting pages in can take long. */
 static int check_mapped(const struct sv_region *region)
 {
-	bool write = region->access & IBV_ACCESS_LOCAL_WRITE;
+	/* Linux pins pages for writing if a window could ever give the right to. */
+	bool write = region->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
 	enum sv_memory memory;
 	uint64_t where;
 
@@ -27,10 +30,28 @@ static int check_mapped(const struct sv_region *region)
 	return memory == SV_MEMORY_USABLE ? 0 : sv_refuse_unusable(region, memory, where);
 }
 
+/* An adapter translates whole pages, so Linux takes neither a range of no pages nor an iova that is shifted in one. */
+static int check_pages(const struct sv_region *region)
+{
+	uint64_t in_page = (uint64_t)getpagesize() - 1, address = (uintptr_t)region->address;
+
+	if (region->dm || region->null)
+		return 0;
+	if (!region->length && !(address & in_page))
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "length is 0, at %p", region->address);
+	if (!(region->access & IBV_ACCESS_ZERO_BASED) && ((address ^ region->iova) & in_page))
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
+				 "iova %#" PRIx64 " and addr %p must have the same offset in a page", region->iova,
+				 region->address);
+	return 0;
+}
+
 static int check(struct sv_region *region)
 {
 	int error = sv_region_check(&sv_rt.node.adapter, region);
 
+	if (!error)
+		error = check_pages(region);
 	return error ? error : check_mapped(region);
 }
 
@@ -52,6 +73,7 @@ static struct ibv_mr *register_mr(const char *verb, struct ibv_pd *pd, struct sv
 	struct sv_mr *mr = NULL;
 	int error = sv_call_begin(verb, pd);
 
+	sv_held_back_describe((uintptr_t)region.address, region.length);
 	if (!error && region.dm)
 		error = check_in_dm(&region);
 	if (!error && !(error = check(&region)))
@@ -93,28 +115,32 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t 
 					       .dm = dm });
 }
 
-/* Fills in the changed region. A refusal here leaves the old one as it was. */
-static int plan_change(struct sv_mr *mr, int flags, struct ibv_pd *pd, const struct sv_region *asked,
-		       struct sv_region *region)
+/* What libibverbs itself refuses, with IBV_REREG_MR_ERR_INPUT. Any other refusal is the device's. */
+static int check_change(const struct sv_mr *mr, int flags, const struct sv_region *asked)
 {
-	struct sv_adapter *adapter = &sv_rt.node.adapter;
-	int error;
+	struct sv_region region = sv_mr_region(mr);
 
-	if (!adapter->limits.rereg_mr)
-		return sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device cannot change a region");
-	if ((error = sv_object_check_own(adapter, &mr->object, "MR")) ||
-	    (error = sv_check_mask(adapter, SV_BAD_ARGUMENT, "flags", (unsigned)flags, IBV_REREG_MR_FLAGS_SUPPORTED)))
-		return error;
-	*region = sv_mr_region(mr);
-	if (!flags || region->dm || region->null)
-		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
-				 "flags is 0, or the region is not of the host's memory");
+	if (region.dm || region.null)
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the region is not of the host's memory");
 	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && (!asked->length || !asked->address))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "IBV_REREG_MR_CHANGE_TRANSLATION needs addr and length");
 	if (asked->access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
 				 "access is given without IBV_REREG_MR_CHANGE_ACCESS");
+	return sv_check_mask(&sv_rt.node.adapter, SV_BAD_ARGUMENT, "flags", (unsigned)flags,
+			     IBV_REREG_MR_FLAGS_SUPPORTED);
+}
+
+/* Fills in the changed region. A refusal here leaves the old one as it was. */
+static int plan_change(struct sv_mr *mr, int flags, struct ibv_pd *pd, const struct sv_region *asked,
+		       struct sv_region *region)
+{
+	if (!sv_rt.node.adapter.limits.rereg_mr)
+		return sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device cannot change a region");
+	if (!flags)
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "flags is 0");
+	*region = sv_mr_region(mr);
 	if ((flags & IBV_REREG_MR_CHANGE_PD) && (!pd || pd->context != mr->ibv.context))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "pd is NULL or of another context");
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
@@ -136,12 +162,16 @@ SV_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 	int error = sv_call_begin(__func__, mr);
 
 	if (!error)
+		error = sv_object_check_own(&sv_rt.node.adapter, &sv_mr_of(mr)->object, "MR");
+	if (!error && (error = check_change(sv_mr_of(mr), flags, &asked)))
+		return sv_call_end(__func__, error), IBV_REREG_MR_ERR_INPUT;
+	if (!error)
 		error = plan_change(sv_mr_of(mr), flags, pd, &asked, &region);
 	if (!error && (flags & IBV_REREG_MR_CHANGE_TRANSLATION))
 		sv_posted_wrs_check_region(sv_mr_of(mr), __func__);
 	if (!error)
 		error = sv_mr_change(sv_mr_of(mr), flags & IBV_REREG_MR_CHANGE_PD ? pd : mr->pd, &region);
-	return sv_call_end(__func__, error) ? IBV_REREG_MR_ERR_INPUT : 0;
+	return sv_call_end(__func__, error) ? IBV_REREG_MR_ERR_CMD : 0;
 }
 
 SV_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)

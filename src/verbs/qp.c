@@ -3,10 +3,10 @@
 #include "datapath/progress.h"
 #include "device/events.h"
 #include "diag/log.h"
+#include "diag/warnings.h"
 #include "engine/engine.h"
 #include "mcast/groups.h"
-#include "quirks/held_back.h"
-#include "quirks/probes.h"
+#include "process/held_back.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/ops.h"
@@ -51,16 +51,12 @@ static struct ibv_qp *create(const char *verb, struct ibv_context *context, stru
 	sv_vendor_size_qp(attr);
 	struct sv_qp *qp = NULL;
 	int error = sv_call_begin(verb, context);
-	bool is_probe = !error && sv_probes_inline_limit(&sv_rt.node, attr);
+	const struct ibv_qp_cap *cap = &attr->cap;
 
+	sv_held_back_describe(0, (uint64_t)cap->max_send_wr + cap->max_recv_wr + cap->max_send_sge + cap->max_recv_sge +
+					 cap->max_inline_data);
 	if (!error && !(error = check_parts(verb, attr)))
 		error = create_in_runtime(context, attr, &qp);
-	if (is_probe)
-		sv_thread_why()->text[0] = 0;
-	if (!error)
-		sv_held_back_drop(&sv_rt.node.adapter);
-	else if (sv_thread_why()->text[0] && sv_thread_why()->reason == SV_OVER_LIMIT)
-		sv_held_back_add(&sv_rt.node.adapter, verb);
 	sv_trace_new_qp(attr->qp_type, &attr->cap);
 	return sv_call_end_with(verb, error, qp);
 }
@@ -171,6 +167,8 @@ SV_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int att
 	sv_trace_qp_change(attr, attr_mask);
 	if (!error)
 		error = modify(sv_qp_of(qp), attr, attr_mask, resets);
+	if (!error && sv_rt.node.settings.strict)
+		sv_warn_wide_values(__func__, attr, attr_mask);
 	unlock_consumers(locked);
 	return sv_vendor_release(qp, resets ? SV_VENDOR_RESET : SV_VENDOR_KEPT, sv_call_end(__func__, error));
 }

@@ -1,5 +1,6 @@
 /* Shared receive queues, apart from posting. */
 #include "device/events.h"
+#include "process/held_back.h"
 #include "strict/posted_wrs.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
@@ -17,6 +18,7 @@ static struct ibv_srq *create(const char *verb, struct ibv_context *context, str
 	struct sv_srq *srq = NULL;
 	int error = sv_call_begin(verb, context);
 
+	sv_held_back_describe(0, (uint64_t)attr->attr.max_wr + attr->attr.max_sge);
 	if (!error && !(error = sv_strict_check_uses(verb, parts, SV_COUNT(parts))))
 		error = sv_srq_create(context, attr, &srq);
 	return sv_call_end_with(verb, error, srq);

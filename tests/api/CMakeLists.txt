@@ -17,4 +17,5 @@ sv_test(api_lossy COMMAND softverbs run --fault drop=3% --fault duplicate=3% --f
   $<TARGET_FILE:api_cases> transfer_rc transfer_xrc atomics_ post_order srq_keeps tm_races tm_long_messages
   tm_rendezvous_many tm_rendezvous_of xrc_one_queue LABELS slow)
 sv_script_test(api_roce one_host.sh ARGS --roce)
+sv_script_test(api_wire_only one_host.sh ARGS --roce --wire-only LABELS slow)
 sv_script_test(examples examples.sh)

@@ -148,7 +148,6 @@ TEST(qp_attributes_out_of_range_are_refused)
 	OUT_OF_RANGE(IBV_QPS_RTR, ah_attr.port_num, 2);
 	OUT_OF_RANGE(IBV_QPS_RTR, max_dest_rd_atomic, here.dev.max_qp_rd_atom + 1);
 	OUT_OF_RANGE(IBV_QPS_RTS, max_rd_atomic, here.dev.max_qp_init_rd_atom + 1);
-	OUT_OF_RANGE(IBV_QPS_RTS, timeout, 32);
 	if (needs_grh()) {
 		OUT_OF_RANGE(IBV_QPS_RTR, ah_attr.is_global, 0);
 		OUT_OF_RANGE(IBV_QPS_RTR, ah_attr.grh.sgid_index, here.port.gid_tbl_len - 1);

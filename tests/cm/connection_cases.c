@@ -1,9 +1,6 @@
 /* Connecting, refusing and disconnecting, and what each carries. */
 #include "cm/ids.h"
 
-#include <linux/capability.h>
-#include <sys/syscall.h>
-
 static void expect_padded(const struct happening *event, size_t field, size_t used)
 {
 	static const uint8_t zeros[256];
@@ -70,17 +67,6 @@ BARE_TEST(an_endpoint_has_the_qp_type_of_its_addrinfo)
 	OK(rdma_create_ep(&id, info, NULL, &attr));
 	EQ(id->qp->qp_type, IBV_QPT_UC);
 	rdma_freeaddrinfo(info);
-}
-
-BARE_TEST(a_low_port_needs_the_capability)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	OK((int)syscall(SYS_capset, &header, none));
-	FAILS(rdma_bind_addr(new_id(RDMA_PS_TCP), ip(LOOPBACK, 1023)), EACCES);
-	SAID("CAP_NET_BIND_SERVICE");
-	bound_id(RDMA_PS_TCP, LOOPBACK, 1024);
 }
 
 BARE_TEST(no_listener_is_rejected_with_status_8)
@@ -184,6 +170,7 @@ BARE_TEST(a_request_waits_for_a_port_that_its_server_opens_again)
 
 BARE_TEST(requests_beyond_the_backlog_wait_their_turn)
 {
+	needs_one_host("on the wire, requests may overtake each other");
 	struct rdma_cm_id *listener = bound_id(RDMA_PS_TCP, LOOPBACK, 0), *clients[20];
 
 	listener->context = &clients;

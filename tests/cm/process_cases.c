@@ -38,6 +38,7 @@ static void signal_and_wait(pid_t pid, int number)
 
 BARE_TEST(a_killed_peer_disconnects_and_frees_its_port)
 {
+	needs_one_host("on the wire, nobody is left to reject what a killed server had not answered");
 	uint16_t port;
 	pid_t pid;
 	struct rdma_cm_id *listener = fork_server(&pid, &port);
@@ -81,6 +82,7 @@ BARE_TEST(a_server_that_dies_before_it_has_read_anything_rejects)
 /* So many requests fill the ring to the stopped process. */
 BARE_TEST(a_stopped_server_answers_every_request_when_it_goes_on)
 {
+	needs_one_host("on the wire, requests to a stopped server are lost and come again in any order");
 	enum {
 		REQUESTS = 1500
 	};
@@ -184,6 +186,7 @@ static void call_once(uint16_t port)
 /* The margins allow for tables that fill as QP numbers go round: a leak of 32 bytes a connection exceeds them. */
 BARE_TEST(ten_thousand_connections_leave_memory_and_descriptors_flat)
 {
+	needs_one_host("on the wire, the sockets for source ports and probes come and go");
 	const char *sanitizer = getenv("SV_SANITIZE");
 	bool sanitized = sanitizer && *sanitizer;
 	const int warm_up = 500, cycles = sanitized ? 500 : 10000;

@@ -1,6 +1,7 @@
 sv_unit_test(diag_parsers SOURCES parsers_test.c LIBRARIES sv_diag)
 
-sv_program(diag_cases SOURCES said.c cm_test.c completions_test.c faults_test.c profiles_test.c refusals_test.c
+sv_program(diag_cases SOURCES said.c cm_test.c completions_test.c faults_test.c probes_test.c profiles_test.c
+  refusals_test.c
   strict_test.c LIBRARIES api_harness)
 sv_test(diag_cases COMMAND softverbs run -- $<TARGET_FILE:diag_cases>)
 

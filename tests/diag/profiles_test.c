@@ -55,7 +55,12 @@ BARE_TEST(profile_mlx5_keeps_tag_matching_with_one_sge)
 static struct ibv_ah *ah_to(union ibv_gid gid)
 {
 	struct ibv_ah_attr attr = path_there(true);
+	union ibv_gid own;
 
+	/* The source must be of the same family. */
+	for (int i = 0; !ibv_query_gid(here.ctx, PORT, i, &own) && i < here.port.gid_tbl_len; i++)
+		if ((own.global.subnet_prefix || own.global.interface_id) && gid_is_ipv4(&own) == gid_is_ipv4(&gid))
+			attr.grh.sgid_index = (uint8_t)i;
 	attr.grh.dgid = gid;
 	return ibv_create_ah(here.pd, &attr);
 }
@@ -96,4 +101,51 @@ BARE_TEST(profile_rxe_has_small_cqs_and_messages)
 	REFUSED(ibv_create_cq(here.ctx, 32768, NULL, NULL, 0), EINVAL);
 	SAID("cqe is 32768; max_cqe is 32767");
 	REFUSED(ibv_alloc_td(here.ctx, &(struct ibv_td_init_attr){ 0 }), EOPNOTSUPP);
+}
+
+BARE_TEST(profile_of_each_adapter_has_its_messages_atomics_and_inline_data)
+{
+	static const struct {
+		const char *name;
+		uint32_t max_msg_sz, max_inline_data;
+		enum ibv_atomic_cap atomics;
+		bool resizes_srqs;
+	} adapters[] = {
+		{ "mlx4", 1U << 30, 928, IBV_ATOMIC_HCA, false },   { "mlx5", 1U << 30, 828, IBV_ATOMIC_HCA, false },
+		{ "e810", INT32_MAX, 101, IBV_ATOMIC_NONE, false }, { "pvrdma", 1U << 31, 0, IBV_ATOMIC_HCA, false },
+		{ "rxe", 8 << 20, 512, IBV_ATOMIC_HCA, true },
+	};
+
+	for (size_t i = 0; i < COUNT(adapters); i++) {
+		trying("%s", adapters[i].name);
+		open_with("PROFILE", adapters[i].name);
+		EQ(here.port.max_msg_sz, adapters[i].max_msg_sz);
+		EQ(here.dev.atomic_cap, adapters[i].atomics);
+		EQ(!!(here.dev.device_cap_flags & IBV_DEVICE_SRQ_RESIZE), adapters[i].resizes_srqs);
+		if (here.dev.max_srq)
+			EQ(ibv_modify_srq(plain_srq(4, 1), &(struct ibv_srq_attr){ .max_wr = 64 }, IBV_SRQ_MAX_WR),
+			   adapters[i].resizes_srqs ? 0 : EINVAL);
+		MADE(qp_with(IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, 1, 1, adapters[i].max_inline_data }));
+		REFUSED(qp_with(IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, 1, 1, adapters[i].max_inline_data + 1 }),
+			EINVAL);
+		OK(ibv_close_device(here.ctx));
+	}
+}
+
+BARE_TEST(profile_mlx4_gives_a_read_fewer_sges)
+{
+	struct ibv_send_wr *bad, wr = rdma_request(IBV_WR_RDMA_READ, 1, (struct target){ 0 });
+	struct ibv_sge sges[31] = { 0 };
+
+	open_with("PROFILE", "mlx4");
+	struct ibv_qp *qp = MADE(qp_with(IBV_QPT_RC, (struct ibv_qp_cap){ 4, 1, COUNT(sges), 1, 0 }));
+
+	bring_up(qp, qp->qp_num, patient);
+	wr.sg_list = sges;
+	wr.num_sge = COUNT(sges);
+	EQ(ibv_post_send(qp, &wr, &bad), EINVAL);
+	SAID("num_sge 31; max_sge_rd is 30");
+	wr.num_sge--;
+	OK(ibv_post_send(qp, &wr, &bad));
+	DONE(here.cq, 1);
 }

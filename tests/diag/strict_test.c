@@ -322,8 +322,20 @@ BARE_TEST(strict_warns_of_a_small_cq)
 BARE_TEST(strict_warns_of_an_empty_region)
 {
 	strict_qp();
-	MADE(ibv_reg_mr(here.pd, here.tx, 0, 0));
+	MADE(ibv_reg_mr(here.pd, here.tx + 1, 0, 0)); /* Linux refuses it only at the start of a page */
 	WARNED("has length 0");
+}
+
+BARE_TEST(strict_warns_of_a_wide_retry_count)
+{
+	struct tuning wide = patient;
+
+	open_with("STRICT", "1");
+	struct ibv_qp *qp = plain_qp(here.pd, here.cq, IBV_QPT_RC);
+
+	wide.retry_cnt = 13;
+	bring_up(qp, qp->qp_num, wide);
+	WARNED("retry_cnt is 13, but its range is 0 to 7; an adapter keeps the low bits, so it counts as 5");
 }
 
 BARE_TEST(strict_warns_of_objects_left_at_exit)

@@ -33,18 +33,23 @@ static void expect_failure_before(unsigned followers, struct link *link, enum ro
 	struct op *culprit = &burst->ops[burst->count - 1];
 	bool in_receive = culprit->bad_receive_lkey ||
 			  (culprit->opcode == IBV_WR_SEND && culprit->receive.length < culprit->local.length);
+	bool refused_immediate = culprit->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && status == IBV_WC_REM_ACCESS_ERR &&
+				 culprit->local.length <= 128U << link->mtu;
 	bool responder_fails =
 		status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR;
 
 	add_random_ops(burst, link, followers);
+	/* The bad lkey of a READ or atomic shows only with the response, so it stops only what waits for that. */
+	if (followers && culprit->bad_lkey)
+		culprit[1].flags |= IBV_SEND_FENCE;
 	end_burst(burst, link);
 	/* Receives that no message will take are posted only where a flush will end them. */
-	for (struct op *op = culprit + in_receive; op < burst->ops + burst->count; op++)
+	for (struct op *op = culprit + (in_receive || refused_immediate); op < burst->ops + burst->count; op++)
 		op->has_receive &= responder_fails && !link->conn.srq;
 	EQ(play(link, from, burst), status);
 	if (!am(from) && responder_fails) {
 		EVENTUALLY(state_of(link->conn.responder) == IBV_QPS_ERR);
-		CHECK(in_receive || readable_within(here.ctx->async_fd, WAIT_MS));
+		CHECK(in_receive || refused_immediate || readable_within(here.ctx->async_fd, WAIT_MS));
 	}
 	note_state(link);
 	if (!am(from)) {

@@ -173,6 +173,9 @@ static void plan_flow(struct sim *sim, struct flow *flow, bool mistaken)
 			plan_request(sim, flow, request, opcode,
 				     sim_length(sim, flow->sender->attr.path_mtu, TARGET_BYTES));
 		}
+		/* A READ's bad lkey shows only with the response, so it stops only what waits for that. */
+		if (i && i - 1 == flow->mistake && flow->mistake_status == IBV_WC_LOC_PROT_ERR)
+			request->wr.send_flags |= IBV_SEND_FENCE;
 		if (++unsignaled == depth || i == flow->count - 1 || sim_chance(sim, 60)) {
 			request->wr.send_flags |= IBV_SEND_SIGNALED;
 			unsignaled = 0;

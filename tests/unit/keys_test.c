@@ -112,8 +112,8 @@ static void a_type_2_window_serves_one_qp_until_it_is_invalidated(void **state)
 	assert_int_equal(verdict(rkey, 7, IBV_ACCESS_REMOTE_READ, 9, 2), SV_KEY_BOUNDS);
 	assert_int_equal(verdict(rkey, 8, IBV_ACCESS_REMOTE_READ, 10, 20), SV_KEY_OTHER_QP);
 	assert_int_equal(sv_mr_destroy(mr), EBUSY);
-	assert_int_not_equal(sv_mw_invalidate(&node->adapter, pd, 8, rkey), 0);
-	assert_int_equal(sv_mw_invalidate(&node->adapter, pd, 7, rkey), 0);
+	assert_int_not_equal(sv_mw_invalidate(&node->adapter, pd, 8, rkey, SV_REMOTE_KEY), 0);
+	assert_int_equal(sv_mw_invalidate(&node->adapter, pd, 7, rkey, SV_REMOTE_KEY), 0);
 	assert_int_equal(verdict(rkey, 7, IBV_ACCESS_REMOTE_READ, 10, 20), SV_KEY_STALE);
 	assert_int_equal(sv_mr_destroy(mr), 0);
 }

@@ -55,10 +55,10 @@ static void only_the_specifications_transitions_exist(void **state)
 static void a_refused_modification_changes_nothing(void **state)
 {
 	struct sv_qp *qp = connected_qp(1);
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS, .min_rnr_timer = 32 };
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS, .path_mig_state = 9 };
 
 	(void)state;
-	assert_int_equal(sv_qp_modify(qp, &attr, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER), EINVAL);
+	assert_int_equal(sv_qp_modify(qp, &attr, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE), EINVAL);
 	assert_int_equal(qp->attr.qp_access_flags, SV_REMOTE_ACCESS);
 	assert_int_equal(qp->state, IBV_QPS_RTS);
 }

@@ -133,6 +133,16 @@ static void run_case(const struct test_case *test)
 		run_in_processes(test, forked ? NULL : peer);
 }
 
+#define ONE_HOST "needs one host: "
+
+void needs_one_host(const char *why)
+{
+	if (!getenv("SOFTVERBS_WIRE_ONLY"))
+		return;
+	dprintf(STDOUT_FILENO, ONE_HOST "%s\n", why);
+	_exit(0);
+}
+
 static struct job start_job(const struct test_case *test)
 {
 	struct job job = { test, 0, memfd_create("case output", MFD_CLOEXEC), now_ms() };
@@ -153,10 +163,16 @@ static struct job start_job(const struct test_case *test)
 
 static void report(const struct job *job, int status)
 {
-	printf("%s %s (%lld ms)", status ? "FAIL" : "ok", job->test->name, now_ms() - job->start_ms);
+	bool left_out = !status && !strncmp(read_output(job->output), ONE_HOST, strlen(ONE_HOST));
+
+	printf("%s %s (%lld ms)",
+	       status     ? "FAIL"
+	       : left_out ? "left out"
+			  : "ok",
+	       job->test->name, now_ms() - job->start_ms);
 	if (WIFSIGNALED(status))
 		printf(": %s", WTERMSIG(status) == SIGALRM ? "timed out" : strsignal(WTERMSIG(status)));
-	printf("\n%s", status || getenv("API_VERBOSE") ? read_output(job->output) : "");
+	printf("\n%s", status || left_out || getenv("API_VERBOSE") ? read_output(job->output) : "");
 	fflush(stdout);
 }
 

@@ -54,5 +54,8 @@ void register_case(struct test_case *test);
 #define PUPPET_TEST(name) DECLARE_CASE(name, SHAPE_PUPPET)
 #define PROCESS_PUPPET_TEST(name) DECLARE_CASE(name, SHAPE_PROCESS_PUPPET)
 
+/* Under --wire-only, ends a case that has not begun, and has its line say why it needs shared memory. */
+void needs_one_host(const char *why);
+
 /* Everything that the case's processes have written to stdout and stderr so far. Valid until the next call. */
 const char *case_output(void);
