@@ -36,6 +36,7 @@ extended_qp = no
 parent_domains = no
 resize_cq = no
 rereg_mr = no
+null_mr = no
 max_mcast_grp = 0
 
 # The provider's rule for address handles: a unicast GID is in fe80::/64 or is IPv4-mapped.

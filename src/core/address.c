@@ -4,7 +4,7 @@
 #include <endian.h>
 
 enum {
-	MAX_SL = 15,
+	SL_MASK = 0xf, /* Linux does not look at the other bits */
 	FLOW_LABEL_MASK = 0xfffff,
 	IPV4_AT = 20, /* in the 40 bytes */
 	IPV4_BYTES = 20,
@@ -74,14 +74,13 @@ int sv_route_create(struct sv_device *device, const struct ibv_ah_attr *attr, st
 	int error;
 
 	if ((error = sv_check_port(adapter, "ah_attr.port_num", attr->port_num)) ||
-	    (error = sv_check_limit(adapter, "ah_attr.sl", attr->sl, "the highest service level", MAX_SL)) ||
 	    (attr->is_global && (error = check_grh(device, &attr->grh))))
 		return error;
 	if (device->ethernet && !attr->is_global)
 		return with_gid_table(device,
 				      sv_refuse(sv_why(adapter), SV_BAD_ADDRESS,
 						"ah_attr.is_global is 0, but a GRH is required on an Ethernet port"));
-	*route = (struct sv_route){ .path.sl = attr->sl, .path.global = !!attr->is_global };
+	*route = (struct sv_route){ .path.sl = attr->sl & SL_MASK, .path.global = !!attr->is_global };
 	if (!device->ethernet) {
 		path->slid = device->lid;
 		path->dlid = attr->dlid;

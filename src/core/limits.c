@@ -44,4 +44,5 @@ const struct sv_limits sv_default_limits = {
 	.resize_srq = true,
 	.global_atomics = true,
 	.rereg_mr = true,
+	.null_mr = true,
 };

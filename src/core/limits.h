@@ -27,7 +27,7 @@ struct sv_limits {
 	uint64_t max_mr_size, max_dm_size;
 
 	bool uc, xrc, atomics, atomic_write, on_demand_paging, timestamps, extended_cq, extended_qp;
-	bool cq_ignore_overrun, parent_domains, resize_cq, resize_srq, rereg_mr;
+	bool cq_ignore_overrun, parent_domains, resize_cq, resize_srq, rereg_mr, null_mr;
 	bool global_atomics;         /* they are said to be atomic against the processor too, as here they always are */
 	bool ethernet;               /* the port is Ethernet even without --roce */
 	bool timestamps_exclude_lid; /* a CQ cannot have timestamps together with slid or sl */

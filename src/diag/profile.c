@@ -69,6 +69,7 @@ static const struct key {
 	KEY(resize_srq, SWITCH, 0),
 	KEY(global_atomics, SWITCH, 0),
 	KEY(rereg_mr, SWITCH, 0),
+	KEY(null_mr, SWITCH, 0),
 	KEY(ethernet, SWITCH, 0),
 	KEY(timestamps_exclude_lid, SWITCH, 0),
 	KEY(link_local_or_ipv4_peers, SWITCH, 0),

@@ -186,7 +186,7 @@ void sv_front_explain(const char *queue, const char *verb, int error)
 
 	if (error == EAGAIN || error == EINTR)
 		return;
-	if (!sv_log_tracing() && (why->text[0] ? why->reason == SV_UNSUPPORTED : is_routine(error)))
+	if (why->text[0] ? why->reason == SV_UNSUPPORTED && !sv_log_tracing() : is_routine(error))
 		return;
 	if (!why->text[0])
 		sv_refuse(why, SV_SYSTEM,

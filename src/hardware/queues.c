@@ -1,4 +1,5 @@
 /* Channels, CQs, SRQs and QPs. */
+#include "diag/warnings.h"
 #include "hardware/hooks.h"
 #include "hardware/rules.h"
 #include "hardware/strict.h"
@@ -325,6 +326,8 @@ SV_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int att
 		note_change(record, attr, attr_mask);
 	else if (sv_front_wants_reason(&call))
 		sv_rules_qp_change(qp, attr, attr_mask);
+	if (sv_front_succeeded(&call) && sv_front.settings.strict)
+		sv_warn_wide_values(__func__, attr, attr_mask);
 	if (call.watched)
 		sv_trace_qp_change(attr, attr_mask);
 	return sv_front_end(&call);

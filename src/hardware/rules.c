@@ -210,12 +210,13 @@ static int check_memlock(const struct sv_region *region)
 void sv_rules_region(struct ibv_context *context, struct sv_region region, int error)
 {
 	STAND_IN *in = stand_in_for(context);
-	bool pinned = !(region.access & IBV_ACCESS_ON_DEMAND), write = region.access & IBV_ACCESS_LOCAL_WRITE;
+	bool pinned = !(region.access & IBV_ACCESS_ON_DEMAND),
+	     write = region.access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
 	enum sv_memory memory;
 	uint64_t where;
 
 	region.access &= SV_ACCESS_FLUSH_GLOBAL - 1; /* later flags may be the device's, though not ours */
-	if (!in || sv_region_check(&in->adapter, &region))
+	if (!in || sv_region_check(&in->adapter, &region) || (error == EINVAL && sv_check_pages(&region)))
 		return;
 	if (error == EFAULT && pinned && (memory = sv_memory_check(region.address, region.length, write, &where)))
 		sv_refuse_unusable(&region, memory, where);

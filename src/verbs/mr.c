@@ -7,7 +7,6 @@
 #include "verbs/ops.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -30,28 +29,12 @@ static int check_mapped(const struct sv_region *region)
 	return memory == SV_MEMORY_USABLE ? 0 : sv_refuse_unusable(region, memory, where);
 }
 
-/* An adapter translates whole pages, so Linux takes neither a range of no pages nor an iova that is shifted in one. */
-static int check_pages(const struct sv_region *region)
-{
-	uint64_t in_page = (uint64_t)getpagesize() - 1, address = (uintptr_t)region->address;
-
-	if (region->dm || region->null)
-		return 0;
-	if (!region->length && !(address & in_page))
-		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "length is 0, at %p", region->address);
-	if (!(region->access & IBV_ACCESS_ZERO_BASED) && ((address ^ region->iova) & in_page))
-		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
-				 "iova %#" PRIx64 " and addr %p must have the same offset in a page", region->iova,
-				 region->address);
-	return 0;
-}
-
 static int check(struct sv_region *region)
 {
 	int error = sv_region_check(&sv_rt.node.adapter, region);
 
 	if (!error)
-		error = check_pages(region);
+		error = sv_check_pages(region);
 	return error ? error : check_mapped(region);
 }
 
@@ -74,6 +57,8 @@ static struct ibv_mr *register_mr(const char *verb, struct ibv_pd *pd, struct sv
 	int error = sv_call_begin(verb, pd);
 
 	sv_held_back_describe((uintptr_t)region.address, region.length);
+	if (!error && region.null && !sv_rt.node.adapter.limits.null_mr)
+		error = sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device has no null regions");
 	if (!error && region.dm)
 		error = check_in_dm(&region);
 	if (!error && !(error = check(&region)))

@@ -146,8 +146,9 @@ SV_EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int 
 {
 	int error = begin(__func__, context, port_num);
 
-	if (!error)
-		error = check_index((uint32_t)index, "pkey_tbl_len", 1);
+	/* libibverbs reads the key from a file in sysfs. */
+	if (!error && check_index((uint32_t)index, "pkey_tbl_len", 1))
+		error = ENOENT;
 	if (!error)
 		*pkey = DEFAULT_PKEY;
 	return sv_call_end(__func__, error) ? -1 : 0;

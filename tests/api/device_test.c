@@ -93,6 +93,7 @@ TEST(device_has_the_default_pkey)
 	EQ(ibv_get_pkey_index(here.ctx, PORT, pkey), 0);
 	EQ(ibv_get_pkey_index(here.ctx, PORT, htobe16(0x1234)), -1);
 	EQ(ibv_query_pkey(here.ctx, PORT, here.port.pkey_tbl_len, &pkey), -1);
+	EQ(errno, ENOENT);
 	EQ(ibv_query_pkey(here.ctx, 0, 0, &pkey), -1);
 }
 
@@ -183,6 +184,8 @@ TEST(ah_rules)
 	path.dlid = is_ethernet() ? 0 : 0xc001;
 	OK(ibv_destroy_ah(MADE(try_ah(path))));
 	path = path_there(true);
+	path.sl = 16;
+	OK(ibv_destroy_ah(MADE(try_ah(path))));
 	path.grh.sgid_index = 255;
 	REFUSED(try_ah(path), EINVAL);
 	path.grh.sgid_index = here.port.gid_tbl_len - 1; /* in the table, but empty */

@@ -90,9 +90,12 @@ static void try_memory(const struct bench *bench, struct sv_limits *limits)
 	static char bytes[64];
 	struct ibv_pd *parent =
 		ibv_alloc_parent_domain(bench->context, &(struct ibv_parent_domain_init_attr){ .pd = bench->pd });
-	struct ibv_mr *mr = ibv_reg_mr(bench->pd, bytes, sizeof(bytes), 0);
+	struct ibv_mr *mr = ibv_reg_mr(bench->pd, bytes, sizeof(bytes), 0), *null_mr = ibv_alloc_null_mr(bench->pd);
 
 	limits->parent_domains = parent;
+	limits->null_mr = null_mr;
+	if (null_mr)
+		ibv_dereg_mr(null_mr);
 	if (parent)
 		ibv_dealloc_pd(parent);
 	if (!mr)
