@@ -32,8 +32,8 @@ _softverbs() {
 	--roce) _softverbs_offer "$word" -W "$(ls /sys/class/net)" ;;
 	--profile) _softverbs_offer "$word" -f -W 'e810 mlx4 mlx5 pvrdma rxe' ;;
 	--fabric) _softverbs_offer "$word" -d ;;
-	--log | --pcap) _softverbs_offer "$word" -f ;;
-	--devices | --fault | --seed) COMPREPLY=() ;;
+	--log | --pcap | --suppress) _softverbs_offer "$word" -f ;;
+	--devices | --fault | --pid | --seed) COMPREPLY=() ;;
 	*) _softverbs_offer "$word" -W "$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -o -- '--[a-z][a-z-]*' | sort -u)" ;;
 	esac
 }

@@ -38,9 +38,13 @@ sv_folder(mcast sv_datapath)
 sv_folder(cma sv_datapath sv_cm)
 sv_folder(strict sv_datapath)
 sv_folder(inject sv_strict sv_chaos)
+sv_folder(live sv_inject)
 sv_folder(sysfs sv_device)
 sv_folder(quirks sv_device)
-sv_folder(process sv_mcast sv_cma sv_inject sv_sysfs sv_quirks)
+sv_folder(process sv_mcast sv_cma sv_live sv_sysfs sv_quirks)
+
+configure_file(${PROJECT_SOURCE_DIR}/share/include/softverbs.h ${PROJECT_BINARY_DIR}/include/softverbs.h COPYONLY)
+install(FILES ${PROJECT_SOURCE_DIR}/share/include/softverbs.h DESTINATION include)
 
 # The known suppressions are built in, so that a plain run reads no file for them.
 set(known ${PROJECT_SOURCE_DIR}/share/suppressions/known.supp)

@@ -26,6 +26,7 @@ sv_printf(2, 3) int sv_cli_fail(int status, const char *format, ...);
 int sv_cli_run(int argc, char **argv);
 int sv_cli_ls(int argc, char **argv);
 int sv_cli_top(int argc, char **argv);
+int sv_cli_fault(int argc, char **argv);
 int sv_cli_sysfs(int argc, char **argv);
 int sv_cli_doctor(int argc, char **argv);
 int sv_cli_profile(int argc, char **argv);

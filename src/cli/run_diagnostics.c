@@ -41,7 +41,9 @@ int sv_run_prepare_diagnostics(const struct sv_run *run)
 		return sv_cli_fail(SV_EXIT_USAGE, "%s", error);
 	if (!sv_suppressions_load(settings->suppress, error, sizeof(error)))
 		return sv_cli_fail(SV_EXIT_USAGE, "--suppress: %s", error);
-	if (!sv_faults_parse(settings->fault, &faults, error, sizeof(error)))
+	if (!sv_faults_parse(settings->fault, &faults, error, sizeof(error)) ||
+	    (!settings->device_per_interface &&
+	     !sv_faults_check_devices(&faults, settings->devices, error, sizeof(error))))
 		return sv_cli_fail(SV_EXIT_USAGE, "--fault: %s", error);
 	if (settings->profile && !sv_profile_load(settings->profile, &limits, error, sizeof(error)))
 		return sv_cli_fail(SV_EXIT_USAGE, "--profile: %s", error);

@@ -262,17 +262,29 @@ int sv_cma_resolve_addr(struct rdma_cm_id *public, const struct sockaddr *source
 	return 0;
 }
 
-void sv_cma_address_left(struct sv_device *device, const uint8_t ip[16])
+/* Tells the ids of a device, or only those with this address. */
+static void tell_ids(struct sv_device *device, const uint8_t *ip, enum rdma_cm_event_type type)
 {
 	struct sv_service *service = sv_datapath_of(device->adapter)->services[SV_SERVICE_CM];
 	struct sv_cma_id *id;
 
-	/* Loopback leaves the table when a network comes, and works as before. */
-	if (sv_netif_is_loopback(ip))
-		return;
 	LIST_FOREACH (id, &sv_container_of(service, struct sv_cma, service)->ids, in_service) {
 		if (id->device == device && id->channel && !id->endpoint.synchronous && id->phase < SV_CMA_ID_CLOSED &&
-		    sv_gid_equal(id->source.ip, ip) && !sv_cma_events_reserve(id, 1 + SV_CMA_EVENTS_PER_CONNECTION))
-			sv_cma_event_post(id, sv_cma_event_new(id, RDMA_CM_EVENT_ADDR_CHANGE, 0));
+		    (ip ? sv_gid_equal(id->source.ip, ip) : id->endpoint.id.port_num != 0) &&
+		    !sv_cma_events_reserve(id, 1 + SV_CMA_EVENTS_PER_CONNECTION))
+			sv_cma_event_post(id, sv_cma_event_new(id, type, 0));
 	}
+}
+
+void sv_cma_address_left(struct sv_device *device, const uint8_t ip[16])
+{
+	/* Loopback leaves the table when a network comes, and works as before. */
+	if (!sv_netif_is_loopback(ip))
+		tell_ids(device, ip, RDMA_CM_EVENT_ADDR_CHANGE);
+}
+
+/* As under Linux, an id that is bound to a wildcard has no device, and is not told. */
+void sv_cma_device_removed(struct sv_device *device)
+{
+	tell_ids(device, NULL, RDMA_CM_EVENT_DEVICE_REMOVAL);
 }

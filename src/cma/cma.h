@@ -256,6 +256,7 @@ int sv_cma_resolve_addr(struct rdma_cm_id *id, const struct sockaddr *source, co
 
 /* Gives RDMA_CM_EVENT_ADDR_CHANGE to the ids on an address that was removed, or moved to another interface. */
 void sv_cma_address_left(struct sv_device *device, const uint8_t ip[16]);
+void sv_cma_device_removed(struct sv_device *device);
 /* Puts the id on the device, with the GIDs for its addresses. id->peer_is_here must be set. */
 void sv_cma_path_choose(struct sv_cma_id *id);
 /* The same for the receiver of a request, which also sets the route. */

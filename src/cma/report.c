@@ -96,6 +96,11 @@ static struct sv_cma_event *event_for(struct sv_cma_id *id, enum sv_cm_news news
 	}
 }
 
+static bool loses_timewait(const struct sv_cma_id *id)
+{
+	return id->cma->node->timewait_lost >> id->device->index & 1;
+}
+
 void sv_cma_report(struct sv_cm_conn *conn, enum sv_cm_news news, const struct sv_mad *mad)
 {
 	/* As under Linux, a request has no events until it is accepted: its context is still the listener's. */
@@ -105,5 +110,7 @@ void sv_cma_report(struct sv_cm_conn *conn, enum sv_cm_news news, const struct s
 		return;
 	if (news != SV_CM_NEWS_REPLY && news != SV_CM_NEWS_ESTABLISHED)
 		sv_cma_unwatch(conn->owner);
+	if (news == SV_CM_NEWS_TIMEWAIT_EXIT && loses_timewait(conn->owner))
+		return;
 	sv_cma_event_post(conn->owner, event_for(conn->owner, news, mad));
 }

@@ -75,6 +75,7 @@ void sv_cma_init(struct sv_cma *cma, struct sv_datapath *datapath)
 					    .close = forget };
 	cma->datapath = datapath;
 	cma->node = datapath->node;
+	cma->node->device_removed = sv_cma_device_removed;
 	cma->node->ports.address_left = sv_cma_address_left;
 	cma->timer.fire = timer_fired;
 	TAILQ_INIT(&cma->liveness.ids);

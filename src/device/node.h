@@ -42,7 +42,10 @@ struct sv_node {
 	LIST_HEAD(, sv_open_context) contexts;
 	struct sv_lock events_lock; /* between shards that raise asynchronous events. Nothing is taken under it. */
 	struct sv_ports ports;
-	struct sv_device devices[SV_MAX_DEVICES]; /* the first settings.devices of them */
+	unsigned timewait_lost;                           /* by --fault: a bit for each device */
+	void (*device_removed)(struct sv_device *device); /* tells rdma_cm's ids */
+	void (*take_fault_requests)(void);                /* for the progress thread, which holds no lock */
+	struct sv_device devices[SV_MAX_DEVICES];         /* the first settings.devices of them */
 };
 
 static inline struct sv_node *sv_node_of(struct sv_adapter *adapter)

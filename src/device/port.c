@@ -75,7 +75,7 @@ static void republish_qps(const struct sv_device *device)
 	}
 }
 
-static uint64_t count_in_process(const struct sv_device *device, enum sv_counter which)
+uint64_t sv_device_count(const struct sv_device *device, enum sv_counter which)
 {
 	uint64_t sum = 0;
 
@@ -122,7 +122,7 @@ void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr
 	attr->gid_tbl_len = SV_MAX_GIDS;
 	attr->port_cap_flags = IBV_PORT_CM_SUP | (device->ethernet ? IBV_PORT_IP_BASED_GIDS : 0);
 	attr->max_msg_sz = device->adapter->limits.max_msg_sz;
-	attr->qkey_viol_cntr = (uint32_t)count_in_process(device, SV_COUNT_DROP_QKEY);
+	attr->qkey_viol_cntr = (uint32_t)sv_device_count(device, SV_COUNT_DROP_QKEY);
 	attr->pkey_tbl_len = 1;
 	attr->lid = attr->sm_lid = device->lid;
 	attr->max_vl_num = 1;

@@ -21,6 +21,9 @@ struct sv_device *sv_device_for_address(struct sv_node *node, const uint8_t gid[
 void sv_port_set_down(struct sv_device *device, bool down);
 void sv_port_set_link(struct sv_device *device, bool up);
 
+/* What this process has counted for the device. */
+uint64_t sv_device_count(const struct sv_device *device, enum sv_counter which);
+
 /* What both the verbs and the view of sysfs report. */
 void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr);
 void sv_firmware_version(char *text, size_t size);

@@ -3,48 +3,65 @@
 
 #include "diag/fault_spec.h"
 #include "diag/log.h"
+#include "os/lock.h"
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
 
-bool sv_call_faults_armed;
+_Atomic bool sv_call_faults_armed;
 
-static const struct sv_faults *armed;
-static _Atomic uint64_t calls[SV_MAX_FAULT_RULES];
+/* Nothing is taken under the lock. */
+static struct {
+	struct sv_lock lock;
+	bool knows_of_forks;
+	unsigned count;
+	struct sv_call_rule rules[SV_MAX_FAULT_RULES];
+	uint64_t calls[SV_MAX_FAULT_RULES];
+} armed;
 
 /* The Nth call is the process's own. */
 static void count_afresh(void)
 {
-	for (size_t i = 0; i < SV_COUNT(calls); i++)
-		atomic_store_explicit(&calls[i], 0, memory_order_relaxed);
+	armed.lock = (struct sv_lock){ 0 };
+	memset(armed.calls, 0, sizeof(armed.calls));
 }
 
 void sv_call_faults_arm(const struct sv_faults *faults)
 {
-	if (!armed)
+	if (!armed.knows_of_forks)
 		pthread_atfork(NULL, NULL, count_afresh);
-	armed = faults;
-	sv_call_faults_armed = faults->call_count > 0;
+	armed.knows_of_forks = true;
+	sv_lock(&armed.lock);
+	armed.count = faults->call_count;
+	memcpy(armed.rules, faults->calls, sizeof(armed.rules));
+	memset(armed.calls + armed.count, 0, (SV_MAX_FAULT_RULES - armed.count) * sizeof(*armed.calls));
+	sv_unlock(&armed.lock);
+	atomic_store_explicit(&sv_call_faults_armed, faults->call_count > 0, memory_order_relaxed);
 }
 
-int sv_call_fault_count(const char *function)
+static bool applies(const struct sv_call_rule *rule, const char *function, int device)
 {
-	int error = 0;
+	return (rule->devices == SV_ALL_DEVICES || (device >= 0 && (rule->devices >> device & 1))) &&
+	       sv_call_rule_covers(rule, function);
+}
 
-	for (unsigned i = 0; i < armed->call_count; i++) {
-		const struct sv_call_rule *rule = &armed->calls[i];
-		uint64_t nth;
+int sv_call_fault_count(const char *function, int device)
+{
+	struct sv_call_rule hit = { 0 };
+	uint64_t nth = 0;
 
-		if (!sv_call_rule_covers(rule, function))
-			continue;
-		nth = atomic_fetch_add_explicit(&calls[i], 1, memory_order_relaxed) + 1;
-		if (error || !sv_nth_includes(rule->nth, nth))
-			continue;
-		error = rule->error;
-		sv_log_explainf(SV_LOG_FAULT, "%s failed with %s\ncall %" PRIu64 " was made to fail by --fault",
-				rule->function, strerrorname_np(error), nth);
+	sv_lock(&armed.lock);
+	for (unsigned i = 0; i < armed.count; i++) {
+		if (applies(&armed.rules[i], function, device) &&
+		    sv_nth_includes(armed.rules[i].nth, ++armed.calls[i]) && !hit.error) {
+			hit = armed.rules[i];
+			nth = armed.calls[i];
+		}
 	}
-	return error;
+	sv_unlock(&armed.lock);
+	if (hit.error)
+		sv_log_explainf(SV_LOG_FAULT, "%s failed with %s\ncall %" PRIu64 " was made to fail by --fault",
+				hit.function, strerrorname_np(hit.error), nth);
+	return hit.error;
 }

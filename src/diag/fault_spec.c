@@ -213,14 +213,17 @@ static int errno_named(struct sv_slice name)
 	return 0;
 }
 
-static const char *read_call(struct sv_faults *faults, const char *function, struct sv_slice text)
+static const char *read_call(struct sv_faults *faults, unsigned devices, const char *function, struct sv_slice text)
 {
-	struct sv_call_rule rule = { .function = function };
+	struct sv_call_rule rule = { .function = function, .devices = devices };
 	struct sv_slice name;
 	const char *wrong = read_nth(text, &name, &rule.nth);
 
 	if (wrong)
 		return wrong;
+	if (devices != SV_ALL_DEVICES && (strncmp(function, "rdma_", 5) == 0 || !strcmp(function, "ibv_fork_init") ||
+					  !strcmp(function, "ibv_get_device_list")))
+		return "this function belongs to no one device";
 	rule.error = errno_named(name);
 	if (!rule.error)
 		return "give the name of an errno, as in ibv_reg_mr=ENOMEM@3";
@@ -230,9 +233,9 @@ static const char *read_call(struct sv_faults *faults, const char *function, str
 	return NULL;
 }
 
-static const char *read_request(struct sv_faults *faults, struct sv_slice text)
+static const char *read_request(struct sv_faults *faults, unsigned devices, struct sv_slice text)
 {
-	struct sv_request_rule rule = { .status = IBV_WC_SUCCESS };
+	struct sv_request_rule rule = { .status = IBV_WC_SUCCESS, .devices = devices };
 	struct sv_slice name;
 	const char *wrong = read_nth(text, &name, &rule.nth);
 
@@ -250,18 +253,31 @@ static const char *read_request(struct sv_faults *faults, struct sv_slice text)
 	return NULL;
 }
 
-static const char *read_outage(struct sv_faults *faults, bool port, struct sv_slice text)
+static const struct {
+	const char *name, *value;
+	enum sv_outage outage;
+	const char *advice;
+} outages[] = {
+	{ "port", "down", SV_PORT_DOWN, "give down or up, as in port=down@2s" },
+	{ "port", "up", SV_PORT_UP, NULL },
+	{ "peer", "lost", SV_PEER_LOST, "give lost or back, as in peer=lost@2s" },
+	{ "peer", "back", SV_PEER_BACK, NULL },
+	{ "device", "removed", SV_DEVICE_REMOVED, "give removed, as in device=removed@2s" },
+	{ "timewait", "lost", SV_TIMEWAIT_LOST, "give lost, as in timewait=lost" },
+};
+
+/* `first` is the first of the outages that have the spec's name. */
+static const char *read_outage(struct sv_faults *faults, unsigned devices, size_t first, struct sv_slice text)
 {
-	struct sv_outage_rule rule = { 0 };
+	struct sv_outage_rule rule = { .devices = devices };
 	struct sv_slice word;
 	bool timed = sv_slice_cut(&text, "@", &word);
+	size_t i = first;
 
-	if (sv_slice_is(word, port ? "down" : "lost"))
-		rule.outage = port ? SV_PORT_DOWN : SV_PEER_LOST;
-	else if (sv_slice_is(word, port ? "up" : "back"))
-		rule.outage = port ? SV_PORT_UP : SV_PEER_BACK;
-	else
-		return port ? "give down or up, as in port=down@2s" : "give lost or back, as in peer=lost@2s";
+	while (!sv_slice_is(word, outages[i].value))
+		if (++i == SV_COUNT(outages) || outages[i].advice)
+			return outages[first].advice;
+	rule.outage = outages[i].outage;
 	if (timed && !read_duration(text, LATEST_OUTAGE, &rule.after_ns) &&
 	    (!sv_slice_take_number(&text, &rule.request) || rule.request == 0 || text.size))
 		return "after @ give a time such as 2s or 500ms, or the number of a send request, from 1";
@@ -271,38 +287,73 @@ static const char *read_outage(struct sv_faults *faults, bool port, struct sv_sl
 	return NULL;
 }
 
+/* False if the name is not that of a packet fault. */
+static bool read_packets(struct sv_packet_faults *packets, struct sv_slice name, struct sv_slice value,
+			 const char **wrong)
+{
+	if (sv_slice_is(name, "drop"))
+		*wrong = read_chance(value, &packets->drop_ppm);
+	else if (sv_slice_is(name, "duplicate"))
+		*wrong = read_chance(value, &packets->duplicate_ppm);
+	else if (sv_slice_is(name, "reorder"))
+		*wrong = read_chance(value, &packets->reorder_ppm);
+	else if (!sv_slice_is(name, "delay"))
+		return false;
+	else if (!read_duration(value, LONGEST_DELAY, &packets->delay_ns))
+		*wrong = "give a time of at most 10s with its unit (us, ms or s), such as 2ms";
+	return true;
+}
+
+/* Takes "softverbsN:" from the front of the name, if it is there. */
+static const char *read_device(struct sv_faults *faults, struct sv_slice *name, unsigned *devices)
+{
+	struct sv_slice rest = *name, device;
+	uint64_t index;
+
+	*devices = SV_ALL_DEVICES;
+	if (!sv_slice_cut(&rest, ":", &device))
+		return NULL;
+	if (!sv_slice_skip(&device, "softverbs") || !sv_slice_take_number(&device, &index) || device.size ||
+	    index >= SV_MAX_DEVICES)
+		return "before : give a device from softverbs0 to softverbs7, as in softverbs0:port=down";
+	*name = rest;
+	*devices = 1U << index;
+	faults->named_devices |= *devices;
+	return NULL;
+}
+
 static const char *read_spec(struct sv_faults *faults, struct sv_slice value)
 {
 	struct sv_slice name;
+	bool is_of_packets = false;
+	const char *wrong;
+	unsigned devices;
 
 	if (!sv_slice_cut(&value, "=", &name))
 		return "a fault has the form NAME=VALUE, such as drop=5% or ibv_reg_mr=ENOMEM@3";
-	if (sv_slice_is(name, "drop"))
-		return read_chance(value, &faults->drop_ppm);
-	if (sv_slice_is(name, "duplicate"))
-		return read_chance(value, &faults->duplicate_ppm);
-	if (sv_slice_is(name, "reorder"))
-		return read_chance(value, &faults->reorder_ppm);
-	if (sv_slice_is(name, "delay"))
-		return read_duration(value, LONGEST_DELAY, &faults->delay_ns)
-			       ? NULL
-			       : "give a time of at most 10s with its unit (us, ms or s), such as 2ms";
+	if ((wrong = read_device(faults, &name, &devices)))
+		return wrong;
+	for (unsigned i = 0; i < SV_MAX_DEVICES; i++)
+		if (devices >> i & 1)
+			is_of_packets = read_packets(&faults->packets[i], name, value, &wrong);
+	if (is_of_packets)
+		return wrong;
 	if (sv_slice_is(name, "wr"))
-		return read_request(faults, value);
-	if (sv_slice_is(name, "port") || sv_slice_is(name, "peer"))
-		return read_outage(faults, sv_slice_is(name, "port"), value);
+		return read_request(faults, devices, value);
+	for (size_t i = 0; i < SV_COUNT(outages); i++)
+		if (sv_slice_is(name, outages[i].name))
+			return read_outage(faults, devices, i, value);
 	for (size_t i = 0; i < SV_COUNT(functions); i++)
 		if (sv_slice_is(name, functions[i]))
-			return read_call(faults, functions[i], value);
-	return "the name must be drop, duplicate, reorder, delay, wr, port, peer, or an ibv_ or rdma_ function that "
-	       "can fail";
+			return read_call(faults, devices, functions[i], value);
+	return "the name must be drop, duplicate, reorder, delay, wr, port, peer, device, timewait, or an ibv_ or "
+	       "rdma_ function that can fail";
 }
 
-bool sv_faults_parse(const char *specs, struct sv_faults *faults, char *error, size_t size)
+bool sv_faults_parse_more(const char *specs, struct sv_faults *faults, char *error, size_t size)
 {
 	struct sv_slice rest = sv_slice_of(specs ? specs : ""), spec;
 
-	memset(faults, 0, sizeof(*faults));
 	for (bool more = rest.size > 0; more;) {
 		const char *wrong;
 
@@ -314,4 +365,36 @@ bool sv_faults_parse(const char *specs, struct sv_faults *faults, char *error, s
 		}
 	}
 	return true;
+}
+
+bool sv_faults_parse(const char *specs, struct sv_faults *faults, char *error, size_t size)
+{
+	memset(faults, 0, sizeof(*faults));
+	return sv_faults_parse_more(specs, faults, error, size);
+}
+
+bool sv_faults_check_devices(const struct sv_faults *faults, unsigned count, char *error, size_t size)
+{
+	if (!(faults->named_devices >> count))
+		return true;
+	snprintf(error, size, "a fault names softverbs%d, but the last device is softverbs%u; see --devices",
+		 31 - __builtin_clz(faults->named_devices), count - 1);
+	return false;
+}
+
+bool sv_faults_are_random(const struct sv_faults *faults)
+{
+	for (const struct sv_packet_faults *each = faults->packets; each < faults->packets + SV_MAX_DEVICES; each++)
+		if (each->drop_ppm || each->duplicate_ppm || each->reorder_ppm)
+			return true;
+	return false;
+}
+
+sv_time sv_faults_longest_delay(const struct sv_faults *faults)
+{
+	sv_time longest = 0;
+
+	for (unsigned i = 0; i < SV_MAX_DEVICES; i++)
+		longest = sv_max(longest, faults->packets[i].delay_ns);
+	return longest;
 }

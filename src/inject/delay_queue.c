@@ -153,12 +153,13 @@ bool sv_delay_queue_is_full(struct sv_inject *inject, const struct sv_held *pack
 enum sv_sent sv_delay_queue_send(struct sv_inject *inject, const struct sv_held *packet)
 {
 	struct sv_delay_queue *queue = queue_of(inject, packet);
-	bool must_wait = queue->count || inject->faults.delay_ns || inject->capture.fd >= 0;
+	sv_time delay_ns = inject->faults.packets[packet->device->index].delay_ns;
+	bool must_wait = queue->count || delay_ns || inject->capture.fd >= 0;
 	enum sv_sent sent = must_wait ? SV_SEND_FULL : transmit(inject, packet);
 
 	if (sent != SV_SEND_FULL)
 		return sent;
-	struct sv_held *held = sv_held_copy(packet, sv_now() + inject->faults.delay_ns);
+	struct sv_held *held = sv_held_copy(packet, sv_now() + delay_ns);
 
 	if (!held) {
 		sv_refuse(sv_thread_why(), SV_NO_MEMORY, "there was no memory to hold a packet back");
@@ -170,7 +171,7 @@ enum sv_sent sv_delay_queue_send(struct sv_inject *inject, const struct sv_held 
 	queue->inject = inject;
 	if (!queue->delayed)
 		queue->delayed = held;
-	if (!inject->faults.delay_ns)
+	if (!delay_ns)
 		capture_those_due(queue, held->due);
 	queue->timer.fire = expired;
 	if (!queue->timer.armed)
@@ -180,7 +181,8 @@ enum sv_sent sv_delay_queue_send(struct sv_inject *inject, const struct sv_held 
 
 void sv_delay_queue_drain(struct sv_inject *inject)
 {
-	for (sv_time now = sv_now(), end = now + inject->faults.delay_ns + DRAIN_PATIENCE;; now = sv_now()) {
+	for (sv_time now = sv_now(), end = now + sv_faults_longest_delay(&inject->faults) + DRAIN_PATIENCE;;
+	     now = sv_now()) {
 		sv_time next = advance_all(inject, now);
 
 		/* However slow the file is, what was sent before the end still leaves. */

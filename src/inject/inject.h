@@ -56,8 +56,8 @@ struct sv_capture {
 struct sv_outages {
 	sv_time opened_at;
 	uint64_t requests;
-	uint32_t done; /* a bit for each timed rule */
-	bool port_down, peer_lost;
+	uint32_t done;                            /* a bit for each timed rule */
+	unsigned ports_down, peers_lost, removed; /* a bit for each device */
 	struct sv_timer timer;
 };
 
@@ -66,7 +66,8 @@ struct sv_inject {
 	struct sv_tap tap;
 	struct sv_datapath *datapath;
 	struct sv_node *node;
-	bool observes; /* for --strict or a sanitizer, which must see what each packet touches */
+	bool observes;          /* for --strict or a sanitizer, which must see what each packet touches */
+	bool set_while_running; /* packet faults began after peers may have connected */
 	struct sv_chaos chaos;
 	struct sv_faults faults;
 	struct sv_outages outages;
@@ -88,3 +89,5 @@ void sv_inject_init(struct sv_inject *inject, struct sv_datapath *datapath);
  * outages. Returns an errno, with the facts in sv_thread_why().
  */
 int sv_inject_open(struct sv_inject *inject);
+/* From now on packets may be lost: puts the tap in place, and tells the fabric. */
+void sv_inject_lose_packets(struct sv_inject *inject);

@@ -2,6 +2,7 @@
 #include "inject/outages.h"
 
 #include "core/qp.h"
+#include "device/events.h"
 #include "device/port.h"
 #include "diag/log.h"
 #include "os/system.h"
@@ -10,23 +11,77 @@ _Static_assert(SV_MAX_FAULT_RULES <= 32, "a bit for each rule");
 
 static void set_ports(struct sv_inject *inject)
 {
+	const struct sv_outages *outages = &inject->outages;
+
 	for (unsigned i = 0; i < inject->node->settings.devices; i++) {
-		if (inject->outages.port_down && !inject->node->devices[i].down)
+		struct sv_device *device = &inject->node->devices[i];
+
+		if ((outages->ports_down >> i & 1) && !device->down)
 			sv_log_explainf(SV_INJECTED, "%s port 1: IBV_EVENT_PORT_ERR\n--fault port=down took it down",
-					inject->node->devices[i].ibv.name);
-		sv_port_set_down(&inject->node->devices[i], inject->outages.port_down);
+					device->ibv.name);
+		sv_port_set_down(device, (outages->ports_down | outages->removed) >> i & 1);
 	}
 }
 
-static void bring_about(struct sv_inject *inject, enum sv_outage outage)
+static void stop_qps(struct sv_device *device)
 {
-	if (outage == SV_PEER_LOST || outage == SV_PEER_BACK) {
-		inject->outages.peer_lost = outage == SV_PEER_LOST;
-		sv_log_trace("--fault: peers are %s", inject->outages.peer_lost ? "lost" : "back");
-	} else {
-		inject->outages.port_down = outage == SV_PORT_DOWN;
-		set_ports(inject);
+	struct sv_open_context *context;
+	struct sv_object *object;
+
+	LIST_FOREACH (context, &sv_node_of(device->adapter)->contexts, link) {
+		LIST_FOREACH (object, &context->core.objects[SV_KIND_QP], link) {
+			struct sv_qp *qp = sv_container_of(object, struct sv_qp, object);
+
+			if (context->core.device == device && !qp->xrcd && qp->state != IBV_QPS_RESET)
+				sv_qp_apply(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
+		}
 	}
+}
+
+static void remove_devices(struct sv_inject *inject, unsigned devices)
+{
+	struct sv_node *node = inject->node;
+
+	devices &= ~inject->outages.removed;
+	inject->outages.removed |= devices;
+	for (unsigned i = 0; i < node->settings.devices; i++) {
+		if (!(devices >> i & 1))
+			continue;
+		sv_log_explainf(SV_INJECTED, "%s: IBV_EVENT_DEVICE_FATAL\n--fault device=removed took it away",
+				node->devices[i].ibv.name);
+		sv_port_event(&node->devices[i], IBV_EVENT_DEVICE_FATAL);
+		stop_qps(&node->devices[i]);
+		node->device_removed(&node->devices[i]);
+	}
+}
+
+static void bring_about(struct sv_inject *inject, const struct sv_outage_rule *rule)
+{
+	struct sv_outages *outages = &inject->outages;
+
+	switch (rule->outage) {
+	case SV_PORT_DOWN:
+		outages->ports_down |= rule->devices;
+		break;
+	case SV_PORT_UP:
+		outages->ports_down &= ~rule->devices;
+		break;
+	case SV_PEER_LOST:
+		outages->peers_lost |= rule->devices;
+		sv_log_trace("--fault: peers are lost");
+		break;
+	case SV_PEER_BACK:
+		outages->peers_lost &= ~rule->devices;
+		sv_log_trace("--fault: peers are back");
+		break;
+	case SV_DEVICE_REMOVED:
+		remove_devices(inject, rule->devices);
+		break;
+	case SV_TIMEWAIT_LOST:
+		inject->node->timewait_lost |= rule->devices;
+		break;
+	}
+	set_ports(inject);
 }
 
 /* The earliest timed rule that has not happened, or NULL. */
@@ -48,7 +103,7 @@ static void catch_up(struct sv_timer *timer, sv_time now)
 
 	while ((rule = next_timed(inject)) && inject->outages.opened_at + rule->after_ns <= now) {
 		inject->outages.done |= 1U << (rule - inject->faults.outages);
-		bring_about(inject, rule->outage);
+		bring_about(inject, rule);
 	}
 	if (rule)
 		sv_timer_arm(sv_adapter_timers(&inject->node->adapter), timer,
@@ -69,6 +124,34 @@ int sv_outages_open(struct sv_inject *inject)
 	return timer->armed ? sv_datapath_activate(inject->datapath) : 0;
 }
 
+sv_time sv_outages_elapsed(const struct sv_inject *inject)
+{
+	return inject->outages.opened_at ? sv_now() - inject->outages.opened_at : 0;
+}
+
+void sv_outages_drop_past(struct sv_inject *inject)
+{
+	struct sv_faults *faults = &inject->faults;
+	unsigned kept = 0;
+
+	for (unsigned i = 0; i < faults->outage_count; i++)
+		if (faults->outages[i].request ? faults->outages[i].request > inject->outages.requests
+					       : !(inject->outages.done >> i & 1))
+			faults->outages[kept++] = faults->outages[i];
+	faults->outage_count = kept;
+	inject->outages.done = 0;
+}
+
+void sv_outages_end(struct sv_inject *inject)
+{
+	struct sv_outages *outages = &inject->outages;
+
+	sv_timer_cancel(sv_adapter_timers(&inject->node->adapter), &outages->timer);
+	outages->done = outages->ports_down = outages->peers_lost = outages->removed = inject->node->timewait_lost = 0;
+	if (inject->node->joined)
+		set_ports(inject);
+}
+
 /* Hardware never learns what became of an unreliable request. */
 static bool can_have(const struct sv_qp *qp, enum ibv_wc_status status)
 {
@@ -84,9 +167,10 @@ void sv_outages_count_request(struct sv_inject *inject, const struct sv_qp *qp, 
 	inject->outages.requests++;
 	for (unsigned i = 0; i < faults->outage_count; i++)
 		if (faults->outages[i].request == inject->outages.requests)
-			bring_about(inject, faults->outages[i].outage);
+			bring_about(inject, &faults->outages[i]);
 	for (unsigned i = 0; i < faults->request_count && !wqe->injected; i++) {
 		if (sv_nth_includes(faults->requests[i].nth, inject->outages.requests) &&
+		    (faults->requests[i].devices >> qp->device->index & 1) &&
 		    can_have(qp, faults->requests[i].status)) {
 			wqe->injected = (uint8_t)faults->requests[i].status;
 			wqe->flags |= SV_WQE_LOCAL;

@@ -2,6 +2,7 @@
 
 #include "core/diagnostics.h"
 #include "datapath/routing.h"
+#include "device/port.h"
 #include "diag/log.h"
 #include "engine/engine.h"
 #include "inject/capture.h"
@@ -73,8 +74,10 @@ static void empty_hold_queues(struct sv_inject *inject, bool send)
 
 static void choose_seed(struct sv_inject *inject)
 {
-	inject->seed = inject->node->settings.seed;
-	if (inject->node->settings.has_seed || (!sv_faults_are_random(&inject->faults) && !inject->chaos.behaviours))
+	if (inject->node->settings.has_seed)
+		inject->seed = inject->node->settings.seed;
+	if (inject->node->settings.has_seed || inject->seed ||
+	    (!sv_faults_are_random(&inject->faults) && !inject->chaos.behaviours))
 		return;
 	inject->seed = (uint32_t)sv_secret();
 	sv_log_explainf(SV_LOG_FAULT, "chose its faults by --seed %" PRIu64, inject->seed);
@@ -107,9 +110,20 @@ static enum sv_sent lose(struct sv_device *device, const char *fault)
 	return SV_SEND_LOST;
 }
 
-static enum sv_sent apply_faults(struct sv_inject *inject, const struct sv_held *packet, uint64_t draw)
+/*
+ * A peer that connected before a fault was set runs no retry timer until it hears of a loss, and would wait for this
+ * response for ever.
+ */
+static void tell_requester(const struct sv_inject *inject, struct sv_qp *qp, const struct sv_pkt *pkt)
 {
-	const struct sv_faults *faults = &inject->faults;
+	if (inject->set_while_running && qp && (sv_traits[pkt->opcode] & SV_IS_RESPONSE))
+		sv_datapath_dropped(qp, NULL);
+}
+
+static enum sv_sent apply_faults(struct sv_inject *inject, struct sv_qp *qp, const struct sv_held *packet,
+				 uint64_t draw)
+{
+	const struct sv_packet_faults *faults = &inject->faults.packets[packet->device->index];
 	bool is_ack = sv_pkt_is_plain_ack(&packet->pkt);
 	struct sv_held *earlier = is_ack ? find_in(&inject->dropped_acks, packet->pkt.src_qp) : NULL;
 
@@ -123,8 +137,11 @@ static enum sv_sent apply_faults(struct sv_inject *inject, const struct sv_held 
 	if (roll(draw, DUPLICATE, faults->duplicate_ppm))
 		sv_delay_queue_send(inject, packet);
 	earlier = find_in(&inject->overtaken, packet->pkt.src_qp);
-	if (!earlier && roll(draw, REORDER, faults->reorder_ppm) && hold(&inject->overtaken, packet))
+	if (!earlier && roll(draw, REORDER, faults->reorder_ppm) && hold(&inject->overtaken, packet)) {
+		sv_refuse(sv_thread_why(), SV_INJECTED, "packets were held back by --fault reorder");
+		tell_requester(inject, qp, &packet->pkt);
 		return SV_SENT;
+	}
 	enum sv_sent sent = sv_delay_queue_send(inject, packet);
 
 	if (earlier)
@@ -132,16 +149,15 @@ static enum sv_sent apply_faults(struct sv_inject *inject, const struct sv_held 
 	return sent;
 }
 
-static enum sv_sent tap_send(struct sv_tap *tap, struct sv_io *io, struct sv_qp *qp, struct sv_device *device,
-			     const struct sv_route *route, unsigned slot, const struct sv_pkt *pkt)
+static enum sv_sent disturb(struct sv_inject *inject, struct sv_io *io, struct sv_qp *qp, struct sv_device *device,
+			    const struct sv_route *route, unsigned slot, const struct sv_pkt *pkt)
 {
-	struct sv_inject *inject = sv_container_of(tap, struct sv_inject, tap);
 	uint8_t payload[SV_DELAY_MAX_PAYLOAD];
 
 	if (!sv_fabric_tap(&inject->node->fabric, inject->node->fabric.slot) || device->down ||
 	    route->kind == SV_ROUTE_NONE || (sv_traits[pkt->opcode] & SV_IS_NOTE) || pkt->length > sizeof(payload))
 		return sv_route_send(io, device, route, slot, pkt);
-	if (inject->outages.peer_lost)
+	if (inject->outages.peers_lost >> device->index & 1)
 		return lose(device, "peer=lost");
 
 	struct sv_held packet = { .io = io, .device = device, .route = *route, .slot = slot, .pkt = *pkt };
@@ -152,19 +168,41 @@ static enum sv_sent tap_send(struct sv_tap *tap, struct sv_io *io, struct sv_qp 
 	if (!sv_pkt_gather(pkt, payload))
 		return SV_SEND_FAULT;
 	packet.pkt.data = payload;
-	return apply_faults(inject, &packet, next_draw(inject, qp, pkt));
+	return apply_faults(inject, qp, &packet, next_draw(inject, qp, pkt));
+}
+
+static enum sv_sent tap_send(struct sv_tap *tap, struct sv_io *io, struct sv_qp *qp, struct sv_device *device,
+			     const struct sv_route *route, unsigned slot, const struct sv_pkt *pkt)
+{
+	struct sv_inject *inject = sv_container_of(tap, struct sv_inject, tap);
+	enum sv_sent sent = disturb(inject, io, qp, device, route, slot, pkt);
+
+	if (sent == SV_SEND_LOST)
+		tell_requester(inject, qp, pkt);
+	return sent;
+}
+
+/* The device that a packet has come to. One for no QP, such as a MAD, goes by its address. */
+static struct sv_device *device_for(struct sv_node *node, const struct sv_qp *qp, const struct sv_pkt *pkt,
+				    uint8_t addressed)
+{
+	struct sv_device *owner =
+		!qp && pkt->path && addressed == SV_ANY_DEVICE ? sv_device_with_address(node, pkt->path->dgid) : NULL;
+
+	return qp ? qp->device : owner ? owner : &node->devices[addressed < node->settings.devices ? addressed : 0];
 }
 
 /* False drops the packet. */
-static bool admit(struct sv_inject *inject, struct sv_io *io, const struct sv_pkt *pkt, unsigned slot)
+static bool admit(struct sv_inject *inject, struct sv_io *io, const struct sv_pkt *pkt, unsigned slot,
+		  struct sv_device *device)
 {
 	/* A sender, and a process that passes on a MAD, have captured it already if they write to the same file. */
 	bool seen_there = slot && (!(pkt->flags & SV_PKT_FROM_WIRE) || pkt->dest_qp == SV_GSI_QP);
 
 	if (sv_traits[pkt->opcode] & SV_IS_NOTE)
 		return true;
-	if (inject->outages.peer_lost) {
-		lose(&inject->node->devices[0], "peer=lost");
+	if (inject->outages.peers_lost >> device->index & 1) {
+		lose(device, "peer=lost");
 		sv_report_drop(io, pkt);
 		return false;
 	}
@@ -187,12 +225,12 @@ static bool tap_deliver(struct sv_tap *tap, struct sv_io *io, const struct sv_pk
 			bool may_wait)
 {
 	struct sv_inject *inject = sv_container_of(tap, struct sv_inject, tap);
-
-	if (!(pkt->flags & SV_PKT_OFFERED) && !admit(inject, io, pkt, slot))
-		return true;
 	struct sv_qp *qp = receiver(inject, pkt->dest_qp);
 	struct sv_accesses accesses;
 	struct sv_chaos_input room;
+
+	if (!(pkt->flags & SV_PKT_OFFERED) && !admit(inject, io, pkt, slot, device_for(inject->node, qp, pkt, device)))
+		return true;
 
 	sv_accesses_before_input(inject->observes ? qp : NULL, pkt, &accesses);
 	if (inject->chaos.behaviours)
@@ -220,7 +258,7 @@ static void drain(struct sv_service *service)
 	if (!inject->datapath->tap || !sv_io_is_open(inject->datapath->io))
 		return;
 	sv_chaos_release_all(&inject->chaos);
-	empty_hold_queues(inject, !inject->outages.peer_lost);
+	empty_hold_queues(inject, !inject->outages.peers_lost);
 	sv_delay_queue_drain(inject);
 }
 
@@ -235,9 +273,10 @@ static void close_tap(struct sv_service *service, bool forked)
 	sv_capture_close(inject);
 	sv_chaos_stop(&inject->chaos, &inject->node->adapter);
 	inject->datapath->tap = NULL;
+	inject->set_while_running = false;
 	if (forked) {
 		inject->outages = (struct sv_outages){ 0 };
-		inject->mads_drawn = 0;
+		inject->mads_drawn = inject->node->timewait_lost = 0;
 	}
 }
 
@@ -258,6 +297,17 @@ int sv_inject_open(struct sv_inject *inject)
 	if (inject->chaos.behaviours)
 		sv_chaos_start(&inject->chaos, &node->adapter);
 	return error ? error : sv_outages_open(inject);
+}
+
+void sv_inject_lose_packets(struct sv_inject *inject)
+{
+	const struct sv_fabric *fabric = &inject->node->fabric;
+
+	if (!(atomic_fetch_or(&fabric->page->tap[fabric->slot], SV_TAP_WANTS_PACKETS | SV_TAP_MAY_LOSE) &
+	      SV_TAP_MAY_LOSE))
+		inject->set_while_running = true;
+	inject->datapath->tap = &inject->tap;
+	choose_seed(inject);
 }
 
 static void init_hold_queue(struct sv_hold_queue *queue, struct sv_inject *inject, sv_time wait)

@@ -215,6 +215,8 @@ static int take_slot(struct sv_fabric *fabric)
 		if (!sv_name_holder(fabric, sv_name(SV_NAME_XRC_TARGET, slot << 16), SV_NUMBERS_PER_SLOT)) {
 			fabric->slot = slot;
 			atomic_store(&fabric->page->last_slot, slot);
+			/* What its last holder was asked is not for this process. */
+			atomic_store(&fabric->page->faults_taken[slot], atomic_load(&fabric->page->faults_asked[slot]));
 			return 0;
 		}
 		set_lock(fabric, F_UNLCK, byte);

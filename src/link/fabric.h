@@ -54,7 +54,11 @@ struct sv_fabric_page {
 	_Atomic uint64_t identity;           /* random; makes the fabric's LIDs and GUIDs */
 	_Atomic int32_t public_fd[SV_SLOTS]; /* in each process, the descriptor of its sv_public */
 	_Atomic uint32_t tap[SV_SLOTS];      /* what each process's --fault and --pcap ask of its peers */
+	_Atomic uint16_t faults_asked[SV_SLOTS], faults_taken[SV_SLOTS]; /* see link/fault_requests.h */
 };
+
+/* The name of the socket on which a shard listens, from its slot and its index. */
+#define SV_SHARD_SOCKET "slot-%u.%u"
 
 struct sv_file_id {
 	uint64_t device, inode;

@@ -10,6 +10,7 @@
 #include "diag/profile.h"
 #include "diag/sanitizers.h"
 #include "diag/suppressions.h"
+#include "link/fault_requests.h"
 #include "os/fabric_dir.h"
 #include "os/system.h"
 #include "process/map_memory.h"
@@ -115,7 +116,7 @@ static int read_settings(void)
 	if (!sv_suppressions_load(settings->strict || settings->suppress ? settings->suppress : SV_KNOWN_SUPPRESSIONS,
 				  error, sizeof(error)) ||
 	    !sv_chaos_parse(settings->chaos, &sv_rt.inject.chaos.behaviours, error, sizeof(error)) ||
-	    !sv_faults_parse(settings->fault, &sv_rt.inject.faults, error, sizeof(error)) ||
+	    (!sv_rt.live.used && !sv_faults_parse(settings->fault, &sv_rt.inject.faults, error, sizeof(error))) ||
 	    (settings->profile && !sv_profile_load(settings->profile, &limits, error, sizeof(error))))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s", error);
 	sv_call_faults_arm(&sv_rt.inject.faults);
@@ -127,8 +128,8 @@ static int read_settings(void)
 	sv_rt.node.adapter.retire = settings->strict ? sv_tombstones_add : NULL;
 	sv_rt.node.adapter.excuse_key = settings->strict ? NULL : sv_quirk_ucx_flush;
 	/* The wire, the tap and the checker each have one state for all QPs. */
-	sv_rt.node.adapter.one_lock |=
-		settings->roce || sv_rt.inject.observes || settings->chaos || settings->fault || settings->pcap;
+	sv_rt.node.adapter.one_lock |= settings->roce || sv_rt.inject.observes || settings->chaos || sv_rt.live.used ||
+				       settings->fault || settings->pcap;
 	if (settings->strict)
 		sv_findings_open(fail_run);
 	return 0;
@@ -256,6 +257,15 @@ static void log_blocked(void)
 	sv_thread_alarm(&sv_rt.datapath);
 }
 
+/* A thread that has been told to end leaves them to the next control call. */
+static void take_fault_requests(void)
+{
+	sv_enter(&sv_rt.datapath);
+	if (sv_rt.datapath.thread.started)
+		sv_live_take_requests(&sv_rt.live);
+	sv_leave(&sv_rt.datapath);
+}
+
 static void assemble(void)
 {
 	sv_rt.node.adapter.ops = &sv_adapter_ops;
@@ -263,6 +273,8 @@ static void assemble(void)
 	sv_mcast_init(&sv_rt.mcast, &sv_rt.datapath);
 	sv_cma_init(&sv_rt.cma, &sv_rt.datapath);
 	sv_inject_init(&sv_rt.inject, &sv_rt.datapath);
+	sv_rt.live.inject = &sv_rt.inject;
+	sv_rt.node.take_fault_requests = take_fault_requests;
 	sv_log_defer_by(log_moment, log_blocked);
 	pthread_atfork(before_fork, in_parent, in_child);
 }
@@ -276,6 +288,9 @@ void sv_runtime_enter(void)
 		assemble();
 	if (sv_unlikely(sv_rt.users && !sv_rt.node.joined) && !sv_rt.datapath.control.depth)
 		start(); /* a failure is found again by whatever needs the fabric */
+	if (sv_rt.node.joined && sv_unlikely(sv_fault_request_waits(&sv_rt.node.fabric)) &&
+	    !sv_rt.datapath.control.depth)
+		sv_live_take_requests(&sv_rt.live);
 	errno = saved;
 }
 

@@ -9,6 +9,7 @@
 #include "cma/cma.h"
 #include "datapath/locks.h"
 #include "inject/inject.h"
+#include "live/live.h"
 #include "mcast/groups.h"
 
 struct sv_runtime {
@@ -17,6 +18,7 @@ struct sv_runtime {
 	struct sv_mcast mcast;
 	struct sv_cma cma;
 	struct sv_inject inject;
+	struct sv_live live;
 	struct sv_pages *pages; /* under --map-memory */
 	unsigned users;         /* open contexts, and whatever else called sv_runtime_hold() */
 };

@@ -357,3 +357,9 @@ void sv_builder_destroy(struct sv_qp *qp)
 	sv_object_free(qp->adapter, &(struct sv_object){ 0 }, builder->drafts);
 	sv_object_free(qp->adapter, &(struct sv_object){ 0 }, builder);
 }
+
+void sv_builder_check_posts(struct sv_qp *qp)
+{
+	if (qp->builder)
+		qp->builder->post = sv_checked_post_chain;
+}

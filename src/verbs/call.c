@@ -35,10 +35,28 @@ static int check_handle(struct sv_subject subject)
 	return ENOENT;
 }
 
+/* On a device that is gone, a program can only fetch its last events and clean up. */
+static sv_cold int check_removed(const char *verb, struct sv_subject subject)
+{
+	static const char *const allowed[] = { "destroy", "dealloc", "dereg", "free", "close", "detach", "_event" };
+	int device = sv_subject_device(subject);
+
+	for (size_t i = 0; i < SV_COUNT(allowed); i++)
+		if (strstr(verb, allowed[i]))
+			return 0;
+	if (!sv_device_is_removed(device))
+		return 0;
+	return sv_refuse(sv_thread_why(), SV_INJECTED, "%s was removed by --fault device=removed",
+			 sv_rt.node.devices[device].ibv.name);
+}
+
 int sv_call_begin_on(const char *verb, struct sv_subject subject)
 {
 	sv_runtime_enter();
-	return sv_call_check(verb, subject);
+
+	int error = sv_call_check(verb, subject);
+
+	return !error && sv_unlikely(sv_rt.inject.outages.removed) ? check_removed(verb, subject) : error;
 }
 
 int sv_call_check(const char *verb, struct sv_subject subject)
@@ -50,7 +68,7 @@ int sv_call_check(const char *verb, struct sv_subject subject)
 
 	if (!error)
 		error = check_handle(subject);
-	return error ? error : sv_call_fault(verb);
+	return error ? error : sv_call_fault_on(verb, subject);
 }
 
 int sv_call_report(const char *verb, int error)

@@ -1,10 +1,10 @@
 /* Polling under --strict, --chaos, a sanitizer or --fault. A misused CQ is reported, and then comes to no harm. */
 #include "core/diagnostics.h"
-#include "diag/call_faults.h"
 #include "diag/findings.h"
 #include "diag/sanitizers.h"
 #include "strict/posted_wrs.h"
 #include "strict/reads.h"
+#include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/strict.h"
 
@@ -52,7 +52,7 @@ static int begin(const char *verb, struct sv_cq *cq, bool needs_batch)
 {
 	int error = check(verb, cq, needs_batch);
 
-	return error ? error : sv_call_fault(verb);
+	return error ? error : sv_call_fault_on(verb, SV_SUBJECT(cq));
 }
 
 /* False if another thread is polling this CQ, which has no lock. Threads that take turns are not reported. */

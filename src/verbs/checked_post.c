@@ -47,7 +47,7 @@ static int begin(const char *verb, struct sv_subject queue)
 	sv_checked_lock();
 	int error = sv_strict_check_use(verb, queue);
 
-	return error ? error : sv_call_fault(verb);
+	return error ? error : sv_call_fault_on(verb, queue);
 }
 
 static int end(int error)

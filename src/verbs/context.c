@@ -25,7 +25,7 @@ enum {
 SV_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
 	struct ibv_device **list = NULL;
-	int error;
+	int error, count = 0;
 
 	sv_runtime_enter();
 	error = sv_runtime_configure(); /* which arms the faults */
@@ -36,9 +36,10 @@ SV_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 	if (!error && !(list = calloc(sv_rt.node.settings.devices + 1, sizeof(struct ibv_device *))))
 		error = sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate the list");
 	for (unsigned i = 0; list && i < sv_rt.node.settings.devices; i++)
-		list[i] = &sv_rt.node.devices[i].ibv;
+		if (!sv_device_is_removed((int)i))
+			list[count++] = &sv_rt.node.devices[i].ibv;
 	if (num_devices)
-		*num_devices = list ? (int)sv_rt.node.settings.devices : 0;
+		*num_devices = count;
 	return sv_call_end_with(__func__, error, list);
 }
 
@@ -102,6 +103,7 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 		sv_checked_poll_ops(verbs);
 		sv_checked_post_ops(verbs);
 	}
+	sv_rt.live.check_verbs = sv_checked_install_everywhere;
 	LIST_INSERT_HEAD(&sv_rt.node.contexts, context, link);
 	*made = context;
 	return 0;
@@ -110,15 +112,22 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 SV_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct sv_open_context *context = NULL;
-	int error = sv_call_begin_on(__func__, (struct sv_subject){ 0 });
 	bool held = false;
+	int error;
 
-	if (!error && (uintptr_t)device - (uintptr_t)sv_rt.node.devices >= sizeof(sv_rt.node.devices))
+	sv_runtime_enter();
+	sv_thread_why()->text[0] = 0;
+	if ((uintptr_t)device - (uintptr_t)sv_rt.node.devices >= sizeof(sv_rt.node.devices))
 		error = sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the device is not from ibv_get_device_list");
+	else
+		error = sv_call_fault_count(__func__, ((struct sv_device *)device)->index);
 	if (!error && !(error = sv_runtime_hold())) {
 		held = true;
 		sv_ports_refresh(&sv_rt.node);
-		error = create_context((struct sv_device *)device, &context);
+		error = sv_device_is_removed(((struct sv_device *)device)->index)
+				? (sv_refuse(sv_thread_why(), SV_INJECTED, "%s was removed by --fault", device->name),
+				   ENODEV)
+				: create_context((struct sv_device *)device, &context);
 	}
 	if (!sv_call_end(__func__, error) && context)
 		return &context->core.verbs.context;

@@ -138,7 +138,7 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	struct sv_cq *cq = sv_cq_of(ibv);
 	int error = sv_unlikely(sv_rt.node.settings.strict) ? sv_strict_check_use(verb, SV_SUBJECT(cq)) : 0;
 
-	if (error || (error = sv_call_fault(verb)))
+	if (error || (error = sv_call_fault_on(verb, SV_SUBJECT(cq))))
 		return error;
 	struct sv_io *leader = sv_binding_lock(&cq->binding);
 

@@ -19,6 +19,8 @@ void sv_poll_install(struct sv_cq *cq);
 /* Gives a QP ibv_wr_*. Returns an errno, with the facts in sv_thread_why(). */
 int sv_builder_install(struct sv_qp *qp, uint64_t send_ops_flags);
 void sv_builder_destroy(struct sv_qp *qp);
+/* From now on its batches go through sv_checked_post_chain(). */
+void sv_builder_check_posts(struct sv_qp *qp);
 
 /* The one way into a send queue. Without the lock. */
 int sv_post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool whole);

@@ -21,3 +21,28 @@ struct sv_object *sv_subject_object(struct sv_subject subject)
 		return &sv_open_context_of(subject.ibv)->object;
 	return (struct sv_object *)((char *)subject.ibv + offsets[subject.kind]);
 }
+
+int sv_subject_device(struct sv_subject subject)
+{
+	if (!subject.ibv)
+		return -1;
+	switch (subject.kind) {
+	case SV_SUBJECT_CONTEXT:
+		return sv_context_of(subject.ibv)->device->index;
+	/* Each of these begins with its context. */
+	case SV_KIND_QP:
+	case SV_KIND_SRQ:
+	case SV_KIND_MW:
+	case SV_KIND_MR:
+	case SV_KIND_AH:
+	case SV_KIND_CQ:
+	case SV_KIND_XRCD:
+	case SV_KIND_DM:
+	case SV_KIND_PD:
+	case SV_KIND_TD:
+	case SV_SUBJECT_CHANNEL:
+		return sv_context_of(*(struct ibv_context **)subject.ibv)->device->index;
+	default:
+		return -1;
+	}
+}

@@ -9,3 +9,4 @@ sv_test(chaos_model COMMAND $<TARGET_FILE:chaos_model> ${seeds})
 
 sv_program(chaos_cases SOURCES behaviours_test.c ../diag/said.c LIBRARIES api_harness)
 sv_test(chaos_cases COMMAND softverbs run -- $<TARGET_FILE:chaos_cases>)
+sv_script_test(chaos_programs programs.sh ARGS 1 LABELS outside TIMEOUT 300)

@@ -24,10 +24,10 @@ static void packet_faults_keep_their_units(void **state)
 	struct sv_faults faults = faults_of("drop=5%, Duplicate = 0.25 %,reorder=100%,delay=1.5ms");
 
 	(void)state;
-	assert_int_equal(faults.drop_ppm, 50000);
-	assert_int_equal(faults.duplicate_ppm, 2500);
-	assert_int_equal(faults.reorder_ppm, SV_CERTAIN);
-	assert_int_equal(faults.delay_ns, 1500 * SV_US);
+	assert_int_equal(faults.packets[0].drop_ppm, 50000);
+	assert_int_equal(faults.packets[0].duplicate_ppm, 2500);
+	assert_int_equal(faults.packets[0].reorder_ppm, SV_CERTAIN);
+	assert_int_equal(faults.packets[0].delay_ns, 1500 * SV_US);
 	faults = faults_of("ibv_reg_mr=ENOMEM@3,wr=GENERAL_ERR@1");
 	assert_false(sv_faults_touch_packets(&faults));
 }

@@ -11,8 +11,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	fuzz_check(text);
 	if (sv_faults_parse(text, &faults, error, sizeof(error))) {
-		fuzz_check(faults.drop_ppm <= SV_CERTAIN && faults.duplicate_ppm <= SV_CERTAIN);
-		fuzz_check(faults.reorder_ppm <= SV_CERTAIN && faults.delay_ns <= 10 * SV_SEC);
+		fuzz_check(faults.packets[0].drop_ppm <= SV_CERTAIN && faults.packets[0].duplicate_ppm <= SV_CERTAIN);
+		fuzz_check(faults.packets[0].reorder_ppm <= SV_CERTAIN && faults.packets[0].delay_ns <= 10 * SV_SEC);
 		for (unsigned i = 0; i < faults.call_count; i++) {
 			const struct sv_call_rule *rule = &faults.calls[i];
 

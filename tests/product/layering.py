@@ -9,7 +9,7 @@ from pathlib import Path
 
 DEVICE = "base packet congestion core os link diag device"
 DATAPATH = f"{DEVICE} engine link/shm link/roce xrc datapath"
-PROCESS = f"{DATAPATH} cm mcast cma chaos strict inject sysfs quirks process"
+PROCESS = f"{DATAPATH} cm mcast cma chaos strict inject live sysfs quirks process"
 # A folder may include itself, and these folders or files.
 MAY_INCLUDE = {
     "base": "",
@@ -33,6 +33,7 @@ MAY_INCLUDE = {
     "cma": f"{DATAPATH} cm",
     "strict": DATAPATH,
     "inject": f"{DATAPATH} chaos strict",
+    "live": f"{DATAPATH} inject",
     "process": PROCESS,
     "verbs": "base core engine os diag device xrc datapath mcast chaos strict inject quirks process",
     "rdmacm": "base os process/private.h",

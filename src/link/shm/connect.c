@@ -41,7 +41,7 @@ static struct socket_name name_of(unsigned endpoint)
 {
 	struct socket_name name;
 
-	snprintf(name.text, sizeof(name.text), "slot-%u.%u", sv_endpoint_slot(endpoint), endpoint % SV_SHARDS);
+	snprintf(name.text, sizeof(name.text), SV_SHARD_SOCKET, sv_endpoint_slot(endpoint), endpoint % SV_SHARDS);
 	return name;
 }
 
