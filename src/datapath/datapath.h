@@ -42,10 +42,10 @@ struct sv_spin_backoff {
 struct sv_io {
 	_Alignas(2 * SV_CACHE_LINE) struct sv_lock lock;
 	_Atomic(struct sv_io *) leader;
-	struct sv_io *next;               /* in its group */
-	struct sv_wire *wire;             /* of the first shard, under --roce */
-	_Atomic(const void *) reply_line; /* see sv_fastpath_expect_reply() */
-	struct sv_progress progress;      /* a leader's */
+	struct sv_io *next;   /* in its group */
+	struct sv_wire *wire; /* of the first shard, under --roce */
+
+	struct sv_progress progress; /* a leader's */
 	struct sv_datapath *datapath;
 	struct sv_qp *unacknowledged; /* in a batch, one ACK answers a run of requests to this RC QP */
 	uint32_t waiters;             /* threads of the program that spin for an event */

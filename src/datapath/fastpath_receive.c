@@ -39,8 +39,9 @@ static sv_always_inline void acknowledge(struct sv_qp *qp, uint8_t transport, bo
 	sv_count(qp->counters, SV_COUNT_TX_PACKETS, 1);
 	if (sv_unlikely(!sv_peer_can_wait(peer)))
 		io->shm.acks_to_weigh = true;
+	/* Taking the line that a reply would go in overlaps with the program's work. See link/shm/pacing.h. */
 	if (alone)
-		atomic_store_explicit(&io->reply_line, sv_peer_next_frame(peer), memory_order_relaxed);
+		sv_prefetch_for_writing(sv_peer_next_frame(peer));
 }
 
 static sv_noinline sv_flatten void acknowledge_run(struct sv_io *io)
@@ -173,8 +174,10 @@ static sv_always_inline uint32_t take_in_batch(struct sv_peer *peer, const struc
 {
 	if (sv_likely(is_plain(frame, SV_RC | SV_SEND_ONLY)))
 		return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, true);
-	if (is_plain(frame, SV_RC | SV_WRITE_ONLY))
+	if (is_plain(frame, SV_RC | SV_WRITE_ONLY)) {
+		peer->shm->writes++;
 		return take_frame(peer, frame, SV_RC | SV_WRITE_ONLY, SV_PKT_ACK_REQUEST, true);
+	}
 	return is_plain(frame, SV_XRC | SV_SEND_ONLY) ? take_xrc_send(peer, frame) : take_other(peer, frame);
 }
 

@@ -60,6 +60,7 @@ static sv_always_inline bool post(struct sv_qp *qp, const struct ibv_send_wr *wr
 				  uint8_t transport, unsigned opcode)
 {
 	uint32_t header = sv_frame_size(traits_of(transport, opcode), 0, 0).header;
+	bool answers = peer->ack != 0;
 	struct sv_wqe *wqe;
 
 	/* Taking the line from the reader, which spins on it, overlaps with the checks. */
@@ -67,11 +68,14 @@ static sv_always_inline bool post(struct sv_qp *qp, const struct ibv_send_wr *wr
 		sv_prefetch_for_writing(sv_peer_next_frame(peer));
 	if (sv_unlikely(sv_sq_append(qp, wr, &wqe)))
 		return false;
-	if (sv_likely(wqe->length <= SV_CACHE_LINE - header ? write_request(qp, wqe, peer, transport, opcode)
-							    : write_any(qp, wqe, peer)))
-		sv_peer_announce(peer);
-	else
+	if (sv_unlikely(!(wqe->length <= SV_CACHE_LINE - header ? write_request(qp, wqe, peer, transport, opcode)
+								: write_any(qp, wqe, peer)))) {
 		leave_to_roles(qp);
+		return true;
+	}
+	sv_peer_announce(peer);
+	if (answers)
+		sv_pacing_asked(&peer->shm->pacing);
 	return true;
 }
 

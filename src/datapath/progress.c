@@ -119,7 +119,8 @@ static sv_always_inline unsigned move_packets(struct sv_io *leader, bool kept_ac
 	unsigned work = sv_unlikely(leader->wire != NULL) ? sv_wire_receive(leader->wire) : 0;
 
 	SV_FOR_GROUP (io, leader) {
-		work += kept_acks_too ? sv_shm_receive_all(&io->shm) : sv_shm_read(&io->shm, sv_fastpath_receive_lone);
+		work += kept_acks_too ? sv_shm_receive_all(&io->shm, false)
+				      : sv_shm_read(&io->shm, sv_fastpath_receive_lone);
 		if (sv_unlikely(sv_shard_has_work(&io->shard)))
 			work += sv_engine_run_ready(&io->shard);
 	}
@@ -140,12 +141,12 @@ unsigned sv_progress_run_timers(struct sv_io *leader, sv_time now)
 	return fired;
 }
 
-unsigned sv_progress_receive_all(struct sv_io *leader)
+unsigned sv_progress_receive_all(struct sv_io *leader, bool patient)
 {
 	unsigned frames = 0;
 
 	SV_FOR_GROUP (io, leader)
-		frames += sv_shm_receive_all(&io->shm);
+		frames += sv_shm_receive_all(&io->shm, patient);
 	return frames;
 }
 
@@ -261,7 +262,8 @@ static sv_always_inline bool look(struct sv_io *leader)
 	if (work) {
 		progress->streak = 0;
 		progress->effort_left -= (int32_t)(EFFORT_PER_PACKET * work);
-	} else if (sv_unlikely(++progress->streak % LATE_EVERY == LATE_EVERY - 1) && !sv_progress_receive_all(leader)) {
+	} else if (sv_unlikely(++progress->streak % LATE_EVERY == LATE_EVERY - 1) &&
+		   !sv_progress_receive_all(leader, true)) {
 		sv_progress_kick_stalled(leader, false);
 	}
 	if (sv_unlikely(--progress->effort_left <= 0))
@@ -316,7 +318,7 @@ void sv_progress_poll(struct sv_io *io)
 
 void sv_progress_catch_up(struct sv_io *leader)
 {
-	sv_progress_receive_all(leader);
+	sv_progress_receive_all(leader, false);
 	sv_progress_flush(leader, true);
 }
 

@@ -54,7 +54,7 @@ void sv_progress_yielded(struct sv_io *leader, sv_time took);
 unsigned sv_progress_move(struct sv_io *leader, bool kept_acks_too);
 unsigned sv_progress_run_timers(struct sv_io *leader, sv_time now);
 /* Takes in a batch from each ring, with the ACKs that peers keep back. */
-unsigned sv_progress_receive_all(struct sv_io *leader);
+unsigned sv_progress_receive_all(struct sv_io *leader, bool patient);
 bool sv_progress_has_input(const struct sv_io *leader);
 void sv_progress_kick_stalled(struct sv_io *leader, bool now);
 

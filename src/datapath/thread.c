@@ -35,7 +35,7 @@ struct thread {
 	uint32_t generation;
 	struct sv_spin_backoff backoff;
 	sv_time retry;
-	sv_time looked_at, ticked_at;
+	sv_time looked_at, ticked_at, worked_at;
 	unsigned readable; /* a bit for each shard whose poller is */
 };
 
@@ -125,11 +125,25 @@ static unsigned dispatch(struct thread *thread, struct sv_io *leader)
 		if (!(thread->readable >> io->shard.index & 1))
 			continue;
 		thread->readable &= ~(1U << io->shard.index);
+		sv_shm_let_acks_linger(&io->shm);
 		sv_progress_flush(leader, false);
 		sv_poller_dispatch(&io->poller);
 		any = true;
 	}
 	return any ? sv_progress_move(leader, false) : 0;
+}
+
+/*
+ * Two programs that answer each other's WRITEs need no thread once each answer carries the ACK: each is then still
+ * polling for its completion when the answer comes. So the thread leaves that ACK to the program for a moment.
+ */
+static bool leaves_ack(const struct thread *thread, struct sv_io *leader, sv_time now)
+{
+	bool any = false;
+
+	SV_FOR_GROUP (io, leader)
+		any |= sv_shm_let_acks_linger(&io->shm);
+	return any && now < thread->worked_at + FIRST_RETRY;
 }
 
 /* Returns how much there was to do. */
@@ -144,7 +158,8 @@ static unsigned serve(struct thread *thread, struct sv_io *leader, sv_time now)
 	work = sv_progress_move(leader, true);
 	work += dispatch(thread, leader);
 	work += sv_progress_run_timers(leader, now);
-	sv_progress_flush(leader, !work || sv_progress_is_polled(leader, now));
+	thread->worked_at = work ? now : thread->worked_at;
+	sv_progress_flush(leader, !leaves_ack(thread, leader, now) && (!work || sv_progress_is_polled(leader, now)));
 	if (sv_progress_is_polled(leader, now))
 		sv_progress_set_state(leader, SV_THREAD_STANDING_BACK);
 	return work;
@@ -243,11 +258,11 @@ static void fall_asleep(const struct thread *thread, struct sv_io *leader, struc
 	sv_progress_set_state(leader, SV_THREAD_ASLEEP);
 	/* Pairs with the fence in sv_shm_wake_peers(): either a sender sees the sleep or we see its frames. */
 	sv_full_fence();
-	if (!sv_progress_receive_all(leader)) {
+	if (!sv_progress_receive_all(leader, false)) {
 		sv_progress_kick_stalled(leader, true);
 		leader->progress.wake_at = next_look(thread, leader, sv_now());
 	}
-	sv_progress_flush(leader, true);
+	sv_progress_flush(leader, !leaves_ack(thread, leader, sv_now()));
 	plan->wake_at = sv_min(plan->wake_at, leader->progress.wake_at);
 	if (leader->wire)
 		plan->wire_fd = sv_wire_fd(leader->wire);

@@ -23,12 +23,9 @@ sv_noinline int sv_post_locked(const char *verb, struct sv_qp *qp, struct ibv_se
 static sv_always_inline int post_chain(const char *verb, struct sv_qp *qp, struct ibv_send_wr *wr,
 				       struct ibv_send_wr **bad, bool whole)
 {
-	struct sv_io *io = sv_io_of(qp->shard), *leader;
-	int error;
+	struct sv_io *leader = sv_io_lock(sv_io_of(qp->shard));
+	int error = sv_likely(sv_fastpath_post(qp, wr)) ? 0 : sv_post_locked(verb, qp, wr, bad, whole, NULL);
 
-	sv_fastpath_expect_reply(io);
-	leader = sv_io_lock(io);
-	error = sv_likely(sv_fastpath_post(qp, wr)) ? 0 : sv_post_locked(verb, qp, wr, bad, whole, NULL);
 	sv_unlock_fairly(&leader->lock);
 	return error;
 }
@@ -47,7 +44,7 @@ static sv_flatten int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struc
 static sv_flatten int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct sv_qp *qp = sv_qp_of(ibv);
-	struct sv_io *io = sv_io_of(qp->shard), *leader = sv_io_lock(io);
+	struct sv_io *leader = sv_io_lock(sv_io_of(qp->shard));
 	int error = sv_qp_post_recv(qp, wr, bad);
 
 	if (sv_unlikely(error))
@@ -55,7 +52,7 @@ static sv_flatten int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, stru
 	if (sv_unlikely(qp->state == IBV_QPS_ERR))
 		sv_progress_flush(leader, false); /* its flush may have started a moderation timer */
 	sv_unlock(&leader->lock);
-	sv_fastpath_expect_reply(io); /* programs replace the receive just before they reply */
+
 	return error;
 }
 
@@ -72,7 +69,7 @@ static sv_flatten int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 	if (sv_unlikely(error))
 		sv_post_refused("ibv_post_srq_recv", "SRQ", srq->handle, error);
 	sv_unlock(&leader->lock);
-	sv_fastpath_expect_reply(io);
+
 	return error;
 }
 

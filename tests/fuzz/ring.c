@@ -88,7 +88,7 @@ static void send_to_it(void)
 
 static void receive_all(void)
 {
-	sv_shm_receive_all(&shm);
+	sv_shm_receive_all(&shm, false);
 }
 
 /* The pair ends at a page that cannot be touched, and each side takes its turn at being last. */

@@ -9,9 +9,8 @@
 /* The most that one poll takes from one link: fewer ACKs, against the wait of the program and of other links. */
 #define SV_BATCH_FRAMES 32U
 #define SV_BATCH_BYTES (1U << 20)
-#define SV_LARGE_CELLS 64     /* the room of such a frame is given back at once */
-#define SV_LONE_BYTES 96      /* with the header, the two cells up to which a writer marks a stream */
-#define SV_RX_BACKOFF_NS 1000 /* a stream's rate, against the latency of its last frame */
+#define SV_LARGE_CELLS 64 /* the room of such a frame is given back at once */
+#define SV_LONE_BYTES 96  /* with the header, the two cells up to which a writer marks a stream */
 
 /* These two give the user's `deliver` the next frame's ACK, and its packet. The second reads the header afresh, and
  * returns how many cells the frame took, or 0 if it stays. */
@@ -40,6 +39,7 @@ static sv_always_inline void sv_peer_end_reading(struct sv_peer *peer, bool seve
 	if (sv_likely(out != NULL)) {
 		if (out->burst)
 			out->streaming = out->burst > SV_STREAM_FRAMES;
+
 		out->burst = 0;
 		out->ack_is_urgent = several;
 	}
@@ -93,6 +93,7 @@ static sv_always_inline unsigned sv_peer_read_batch(struct sv_peer *peer, sv_fra
 		struct sv_frame frame;
 
 		streaming = sv_peer_peek(peer, &frame);
+
 		if (!(cells = take(peer, &frame)))
 			break;
 		sv_peer_pass(peer, cells);
@@ -106,7 +107,7 @@ static sv_always_inline unsigned sv_peer_read_batch(struct sv_peer *peer, sv_fra
 	shm->acks_to_weigh = true;
 	peer->expected = streaming ? (uint32_t)sv_min(peer->read - first, 2 * (uint64_t)SV_BATCH_FRAMES) : 0;
 	if (streaming && frames < SV_BATCH_FRAMES && !peer->local)
-		shm->rx_backoff_until = sv_now() + SV_RX_BACKOFF_NS;
+		sv_pacing_stream_ended(&shm->pacing);
 	return frames;
 }
 
@@ -121,6 +122,7 @@ static sv_always_inline unsigned sv_peer_read_lone(struct sv_peer *peer, const s
 {
 	uint32_t cells;
 
+	sv_pacing_answered(&peer->shm->pacing);
 	peer->shm->receiving = true;
 	cells = take(peer, frame);
 	peer->shm->receiving = false;
@@ -132,17 +134,13 @@ static sv_always_inline unsigned sv_peer_read_lone(struct sv_peer *peer, const s
 	return 1;
 }
 
-/* A reader at the writer's heels takes each line from it as it is written. Once it falls behind, both go faster. */
-void sv_shm_let_writer_ahead(struct sv_shm *shm);
-
 /* Calls `read` for each peer that has a frame waiting. Returns the number of frames taken. */
 static sv_always_inline unsigned sv_shm_read(struct sv_shm *shm, unsigned (*read)(struct sv_peer *))
 {
 	const struct sv_rx_cursor *cursor = shm->cursors;
 	unsigned frames = 0;
 
-	if (sv_unlikely(shm->rx_backoff_until))
-		sv_shm_let_writer_ahead(shm);
+	sv_pacing_wait(&shm->pacing);
 	if (sv_unlikely(shm->holding))
 		frames = sv_shm_offer_held(shm, 0);
 	for (unsigned i = 0; i < shm->count; i++, cursor++)

@@ -21,7 +21,9 @@ struct sv_peer {
 	uint32_t expected;            /* cells that their stream is likely to have filled by the next batch */
 	uint32_t batch_bytes;         /* of payload in the batch in hand, short frames aside */
 	bool ack_is_urgent;           /* it answers much, whose sender may be waiting with a full queue */
-	uint32_t burst;               /* frames written since one was read */
+	uint8_t looks_at_ack;         /* for which their kept ACK has been left to linger */
+
+	uint32_t burst; /* frames written since one was read */
 	uint16_t ack_serial;
 	uint16_t endpoint;
 	uint8_t slot;
@@ -40,6 +42,10 @@ struct sv_peer {
 	bool refused;                       /* the last frame was not taken for a reason other than room */
 	LIST_HEAD(, sv_held_queue) held;
 	uint64_t last_kept_ack;
+	struct {
+		uint32_t writes, written;
+		uint16_t ack_serial;
+	} weighed; /* when sv_shm_let_acks_linger() last found a new ACK */
 	uint32_t drops_seen;
 	uint32_t waited_busy; /* the copy of theirs that a revocation last waited out */
 	uint32_t kick_at;     /* how far they had read when last seen to be behind */

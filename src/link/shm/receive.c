@@ -7,6 +7,9 @@
 /* How long a frame may keep its ring waiting. An RNR NAK loses nothing, and its usual pause is twice this. */
 #define MOST_WAIT_IN_RING (300 * SV_US)
 
+/* At an ACK that lingers: the wait of a requester that gets no answer, against the time to wake one's program. */
+#define MOST_LOOKS 8
+
 void sv_peer_watch_ring(struct sv_peer *peer)
 {
 	peer->room_until = SV_RING_CELLS;
@@ -103,19 +106,15 @@ unsigned sv_peer_receive(struct sv_peer *peer)
 	return sv_peer_read_batch(peer, take_frame);
 }
 
-sv_noinline void sv_shm_let_writer_ahead(struct sv_shm *shm)
-{
-	while (sv_now() < shm->rx_backoff_until)
-		sv_cpu_relax();
-	shm->rx_backoff_until = 0;
-}
-
 /* The ACK must not overtake the responses before it, so it is read first, and taken only if the ring is then empty. */
-static unsigned take_kept_ack(struct sv_peer *peer)
+static unsigned take_kept_ack(struct sv_peer *peer, bool patient)
 {
 	uint64_t ack = atomic_load_explicit(&peer->theirs->kept_ack, memory_order_acquire);
 
 	if (!ack || ack == peer->last_kept_ack || sv_rx_cursor_has_frame(peer->cursor))
+		return 0;
+	if (patient && atomic_load_explicit(&peer->theirs->lingering_ack, memory_order_relaxed) == ack &&
+	    ++peer->looks_at_ack % MOST_LOOKS)
 		return 0;
 	peer->last_kept_ack = ack;
 	sv_peer_deliver_ack(peer, ack);
@@ -133,12 +132,12 @@ static unsigned take_drops(struct sv_peer *peer)
 	return 1;
 }
 
-sv_noinline unsigned sv_shm_receive_all(struct sv_shm *shm)
+sv_noinline unsigned sv_shm_receive_all(struct sv_shm *shm, bool patient)
 {
 	unsigned frames = sv_shm_read(shm, shm->user.receive);
 
 	for (unsigned i = 0; i < shm->count && !shm->receiving; i++)
-		frames += take_kept_ack(shm->cursors[i].peer) + take_drops(shm->cursors[i].peer);
+		frames += take_kept_ack(shm->cursors[i].peer, patient) + take_drops(shm->cursors[i].peer);
 	return frames;
 }
 
@@ -150,7 +149,7 @@ void sv_peer_drain(struct sv_peer *peer)
 		if (!peer->shm->user.receive(peer))
 			break;
 	}
-	take_kept_ack(peer);
+	take_kept_ack(peer, false);
 }
 
 void sv_shm_drain(struct sv_shm *shm, uint32_t qp_num)

@@ -42,6 +42,7 @@ struct sv_side {
 	/* An ACK that no frame carries yet, or 0. It outlives this side's process, and the other reads it only if late.
 	 */
 	_Alignas(SV_RING_ALIGN) _Atomic uint64_t kept_ack;
+	_Atomic uint64_t lingering_ack; /* the same, if an answer is likely to carry it */
 
 	_Alignas(SV_RING_ALIGN) struct sv_hazard hazard;
 

@@ -161,11 +161,16 @@ bool sv_shm_is_stuck(struct sv_peer *peer)
 	return now - peer->full_since > STUCK;
 }
 
+static bool lingers(const struct sv_peer *peer)
+{
+	return atomic_load_explicit(&peer->mine->lingering_ack, memory_order_relaxed) == peer->ack;
+}
+
 sv_noinline void sv_shm_send_due_acks(struct sv_shm *shm, bool idle)
 {
 	shm->acks_to_weigh = false;
 	for (struct sv_peer **link = &shm->owing, *peer; (peer = *link);) {
-		if (peer->ack && (idle || peer->ack_is_urgent || !sv_peer_can_wait(peer)) &&
+		if (peer->ack && (idle || peer->ack_is_urgent || (!sv_peer_can_wait(peer) && !lingers(peer))) &&
 		    !sv_peer_send_kept_ack(peer))
 			shm->acks_to_weigh = true;
 		peer->owing = peer->ack != 0;
@@ -174,6 +179,31 @@ sv_noinline void sv_shm_send_due_acks(struct sv_shm *shm, bool idle)
 		else
 			*link = peer->next_owing;
 	}
+}
+
+/* Whether it is for the second of two lone WRITEs, between which more than the first one's ACK was sent. */
+static bool may_be_answered(const struct sv_peer *peer)
+{
+	return !peer->local && peer->shm->writes == peer->weighed.writes + 1 &&
+	       peer->ack_serial == (uint16_t)(peer->weighed.ack_serial + 1) &&
+	       peer->written - peer->weighed.written > 1;
+}
+
+bool sv_shm_let_acks_linger(struct sv_shm *shm)
+{
+	bool any = false;
+
+	for (struct sv_peer *peer = shm->owing; peer; peer = peer->next_owing) {
+		if (peer->ack && peer->ack_serial != peer->weighed.ack_serial) {
+			atomic_store_explicit(&peer->mine->lingering_ack, may_be_answered(peer) ? peer->ack : 0,
+					      memory_order_relaxed);
+			peer->weighed.writes = shm->writes;
+			peer->weighed.written = peer->written;
+			peer->weighed.ack_serial = peer->ack_serial;
+		}
+		any |= peer->ack && lingers(peer);
+	}
+	return any;
 }
 
 sv_noinline void sv_shm_wake_peers(struct sv_shm *shm)

@@ -3,6 +3,7 @@
 
 #include "link/fabric.h"
 #include "link/public.h"
+#include "link/shm/pacing.h"
 #include "os/poller.h"
 #include "packet/pkt.h"
 
@@ -43,6 +44,7 @@ struct sv_shm {
 	struct sv_peer *owing;   /* peers whose ACK is being kept back */
 	bool acks_to_weigh;      /* one of those ACKs may be too urgent to keep */
 	unsigned holding;        /* queues of frames that have been set aside */
+	uint32_t writes;         /* short WRITEs that the user has executed */
 	bool touched_local;      /* one of the touched peers is in this process */
 	uint8_t shard;
 	struct sv_shm_user user;
@@ -56,9 +58,9 @@ struct sv_shm {
 	struct sv_watch listener;
 	LIST_HEAD(, sv_peer) peers;
 	bool receiving;
-	sv_time rx_backoff_until; /* a stream was read to its end, and is left alone until then; or 0 */
-	sv_time deaf_since;       /* out of descriptors, so not accepting for now; or 0 */
-	uint8_t borrowed;         /* a bit for each shard whose name leads to this one */
+	struct sv_pacing pacing;
+	sv_time deaf_since; /* out of descriptors, so not accepting for now; or 0 */
+	uint8_t borrowed;   /* a bit for each shard whose name leads to this one */
 	struct sv_peer *by_endpoint[SV_ENDPOINTS];
 	uint8_t borrowers[SV_ENDPOINTS]; /* how many shards before an endpoint the one is that has its QP numbers */
 	struct sv_rx_cursor cursors[2 * SV_ENDPOINTS]; /* two processes that connect at once keep both links */
@@ -100,6 +102,8 @@ bool sv_shm_is_stuck(struct sv_peer *peer);
 /* Sends the ACKs that were kept back and are urgent, or with `idle` all of them. */
 void sv_shm_send_due_acks(struct sv_shm *shm, bool idle);
 
+/* Marks the kept ACKs that a request of the program's is likely to carry soon. Returns whether there is one. */
+bool sv_shm_let_acks_linger(struct sv_shm *shm);
 /* Wakes the peers that were sent frames and are asleep. */
 void sv_shm_wake_peers(struct sv_shm *shm);
 
@@ -108,8 +112,11 @@ static sv_always_inline bool sv_shm_needs_flush(const struct sv_shm *shm, bool i
 	return ((uintptr_t)shm->touched | shm->acks_to_weigh) || (idle && shm->owing);
 }
 
-/* Delivers a batch from each ring, and takes the ACKs that peers are keeping back. Returns the number of frames. */
-unsigned sv_shm_receive_all(struct sv_shm *shm);
+/*
+ * Delivers a batch from each ring, and takes the ACKs that peers are keeping back. A `patient` caller will be back, and
+ * so leaves one that an answer is likely to carry. Returns the number of frames.
+ */
+unsigned sv_shm_receive_all(struct sv_shm *shm, bool patient);
 /* Delivers all that has been sent so far on the links that it has, and lets nothing for `qp_num` wait. */
 void sv_shm_drain(struct sv_shm *shm, uint32_t qp_num);
 /* How many PSNs that endpoint's direct copies have used at one of this shard's QPs. */
