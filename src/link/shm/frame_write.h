@@ -8,7 +8,7 @@
  */
 #define SV_PREFETCH_FRAMES 8
 
-/* For sv_peer_reserve(), when the room last seen has run out or the ring wraps. */
+/* For sv_peer_reserve(), when the room last seen has run out or the ring may wrap. */
 bool sv_peer_make_room(struct sv_peer *peer, uint32_t cells);
 /* Sends it in a frame of its own. False if the ring is full. */
 bool sv_peer_send_kept_ack(struct sv_peer *peer);
@@ -22,7 +22,7 @@ static sv_always_inline struct sv_frame *sv_peer_next_frame(const struct sv_peer
 static sv_always_inline struct sv_frame *sv_peer_reserve(struct sv_peer *peer, uint32_t cells)
 {
 	if (sv_unlikely(peer->room_until - peer->written <= cells ||
-			peer->written % SV_RING_CELLS + cells > SV_RING_CELLS) &&
+			peer->written % SV_FIRST_CELLS + cells >= SV_FIRST_CELLS) &&
 	    !sv_peer_make_room(peer, cells))
 		return NULL;
 	return sv_peer_next_frame(peer);

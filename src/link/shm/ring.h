@@ -11,7 +11,13 @@
 #include <stdatomic.h>
 #include <sys/uio.h>
 
-#define SV_RING_CELLS 4096U
+/*
+ * A long ring keeps the two copies of a large message apart, which makes them half as fast again. Only long frames go
+ * past its first cells, so a link that has none takes less memory.
+ */
+#define SV_RING_CELLS 8192U
+#define SV_FIRST_CELLS 4096U
+#define SV_LONG_FRAME_CELLS 32U
 #define SV_RING_ALIGN 128 /* processors fetch lines in pairs */
 #define SV_HAZARD_PARTS 7
 #define SV_PAUSE_WORDS 8

@@ -35,7 +35,9 @@ static uint32_t consumed_by(const struct sv_peer *peer)
 
 sv_noinline bool sv_peer_make_room(struct sv_peer *peer, uint32_t cells)
 {
-	uint32_t to_end = SV_RING_CELLS - peer->written % SV_RING_CELLS, skipped = cells > to_end ? to_end : 0;
+	uint32_t at = peer->written % SV_RING_CELLS;
+	uint32_t end = cells < SV_LONG_FRAME_CELLS && at < SV_FIRST_CELLS ? SV_FIRST_CELLS - 1 : SV_RING_CELLS;
+	uint32_t skipped = at + cells > end ? SV_RING_CELLS - at : 0;
 	struct sv_cell *cell = sv_ring_cell(peer->mine, peer->written);
 
 	if (peer->room_until - peer->written <= skipped + cells) {
@@ -54,7 +56,8 @@ sv_noinline bool sv_peer_make_room(struct sv_peer *peer, uint32_t cells)
 		memcpy(cell->rest, &skip.life_length, sizeof(skip) - sizeof(skip.stamp));
 		sv_ring_publish(peer->mine, peer->written, skipped, true);
 		peer->written += skipped;
-		peer->payload_until = peer->written + 2 * SV_RING_CELLS;
+		if (cells > 1)
+			peer->payload_until = peer->written + 2 * SV_RING_CELLS;
 	}
 	return true;
 }
