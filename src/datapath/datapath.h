@@ -45,7 +45,8 @@ struct sv_io {
 	struct sv_io *next;   /* in its group */
 	struct sv_wire *wire; /* of the first shard, under --roce */
 
-	struct sv_progress progress; /* a leader's */
+	_Atomic(const void *) reply_line; /* see sv_fastpath_expect_reply() */
+	struct sv_progress progress;      /* a leader's */
 	struct sv_datapath *datapath;
 	struct sv_qp *unacknowledged; /* in a batch, one ACK answers a run of requests to this RC QP */
 	uint32_t waiters;             /* threads of the program that spin for an event */

@@ -156,7 +156,8 @@ static bool copy_chunk(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *pee
 	return sv_direct_copy(peer, range, write ? SV_DIRECT_WRITE : SV_DIRECT_READ, pieces.piece, pieces.count);
 }
 
-static sv_noinline enum sv_direct try_copy(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool idle)
+static sv_always_inline enum sv_direct copy_attached(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer,
+						     bool idle)
 {
 	struct sv_direct_target target = sv_direct_records(peer) ? target_of(qp, peer) : (struct sv_direct_target){ 0 };
 	bool admitted = target.record && admits(qp, wqe, wqe->opcode, &target, idle);
@@ -176,6 +177,11 @@ static sv_noinline enum sv_direct try_copy(struct sv_qp *qp, struct sv_wqe *wqe,
 		qp->direct.last_took = qp->direct.last_at - began;
 	}
 	return advance(qp, wqe, &target, length);
+}
+
+static sv_noinline enum sv_direct try_copy(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool idle)
+{
+	return copy_attached(qp, wqe, peer, idle);
 }
 
 /* An atomic cannot be taken back, so its result's place is tried first. */
@@ -266,10 +272,21 @@ void sv_direct_prefetch(const struct sv_peer *peer, uint64_t iova)
 	sv_prefetch_for_writing((const void *)((uintptr_t)cache->at + (iova - cache->range.use.iova)));
 }
 
-bool sv_direct_map_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool write)
+static sv_always_inline bool may_go_at_once(const struct sv_qp *qp, const struct sv_wqe *wqe)
 {
 	return sv_likely(qp->sq.done == qp->sq.next && !(wqe->flags & SV_WQE_LOCAL) && wqe->length &&
-			 qp->link_caps.direct) &&
+			 qp->link_caps.direct);
+}
+
+sv_noinline sv_flatten bool sv_direct_copy_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer)
+{
+	return may_go_at_once(qp, wqe) && wqe->length < LARGE && qp->direct.streak < STREAM &&
+	       copy_attached(qp, wqe, peer, true) == SV_DIRECT_DONE;
+}
+
+bool sv_direct_map_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool write)
+{
+	return may_go_at_once(qp, wqe) &&
 	       copy_mapped(qp, wqe, write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, peer, true) == SV_DIRECT_DONE;
 }
 

@@ -14,5 +14,7 @@ enum sv_direct sv_direct_offer(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
  */
 void sv_direct_prefetch(const struct sv_peer *peer, uint64_t iova);
 bool sv_direct_map_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer, bool write);
+/* The same by cross-memory attach, for a short one that is no part of a stream. */
+bool sv_direct_copy_at_once(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer);
 /* Whether the next request, a small WRITE, is sure to be declined by sv_direct_offer(). It is then counted so. */
 bool sv_direct_joins_stream(struct sv_qp *qp, const struct sv_peer *peer);

@@ -40,8 +40,10 @@ static sv_always_inline void acknowledge(struct sv_qp *qp, uint8_t transport, bo
 	if (sv_unlikely(!sv_peer_can_wait(peer)))
 		io->shm.acks_to_weigh = true;
 	/* Taking the line that a reply would go in overlaps with the program's work. See link/shm/pacing.h. */
-	if (alone)
+	if (alone) {
 		sv_prefetch_for_writing(sv_peer_next_frame(peer));
+		atomic_store_explicit(&io->reply_line, sv_peer_next_frame(peer), memory_order_relaxed);
+	}
 }
 
 static sv_noinline sv_flatten void acknowledge_run(struct sv_io *io)

@@ -50,9 +50,14 @@ sv_noinline void sv_fastpath_transmit(struct sv_qp *qp, struct sv_peer *peer)
 		sv_engine_transmit(qp);
 }
 
-static sv_noinline void leave_to_roles(struct sv_qp *qp)
+/* For a request that does not go straight into the ring. */
+static sv_noinline void transmit(struct sv_qp *qp, struct sv_wqe *wqe, struct sv_peer *peer)
 {
-	sv_engine_transmit(qp);
+	bool copies =
+		qp->ibv.qp_type == IBV_QPT_RC && (wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_READ);
+
+	if (!copies || !sv_direct_copy_at_once(qp, wqe, peer))
+		sv_engine_transmit(qp);
 	sv_progress_flush(sv_io_leader(sv_io_of(qp->shard)), false);
 }
 
@@ -70,7 +75,7 @@ static sv_always_inline bool post(struct sv_qp *qp, const struct ibv_send_wr *wr
 		return false;
 	if (sv_unlikely(!(wqe->length <= SV_CACHE_LINE - header ? write_request(qp, wqe, peer, transport, opcode)
 								: write_any(qp, wqe, peer)))) {
-		leave_to_roles(qp);
+		transmit(qp, wqe, peer);
 		return true;
 	}
 	sv_peer_announce(peer);
@@ -96,11 +101,17 @@ static sv_always_inline bool post_mapped(struct sv_qp *qp, const struct ibv_send
 
 static sv_noinline sv_flatten bool post_other(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_peer *peer)
 {
+	struct sv_wqe *wqe;
+
 	if (peer->mappings && qp->ibv.qp_type == IBV_QPT_RC) {
 		if (wr->opcode == IBV_WR_RDMA_WRITE)
 			return post_mapped(qp, wr, peer, true);
 		if (wr->opcode == IBV_WR_RDMA_READ)
 			return post_mapped(qp, wr, peer, false);
+	}
+	if (wr->opcode == IBV_WR_RDMA_READ && !sv_sq_append(qp, wr, &wqe)) {
+		transmit(qp, wqe, peer);
+		return true;
 	}
 	return sv_fastpath_carries(wr->opcode) && post(qp, wr, peer, sv_transport_of(qp), wr->opcode);
 }
