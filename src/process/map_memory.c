@@ -11,7 +11,7 @@
 
 /* Between two steps of a move: the peers' share of the time, against how long the move takes. */
 #define NAP (100 * SV_US)
-#define MOST_NAPS 20
+#define MOST_NAPS 200
 
 /* While this is on, no peer copies directly. The pages move under the shards' locks, since the device must not write to
  * them. */
