@@ -32,6 +32,8 @@ int sv_region_check(struct sv_adapter *adapter, struct sv_region *region)
 				 sv_access_names(access, names, sizeof(names)), region->length, region->address);
 	if ((access & IBV_ACCESS_ON_DEMAND) && !adapter->limits.on_demand_paging)
 		return sv_refuse(sv_why(adapter), SV_UNSUPPORTED, "the device has no on-demand paging");
+	if ((access & SV_ACCESS_FLUSH_GLOBAL) && !adapter->limits.atomic_write)
+		return sv_refuse(sv_why(adapter), SV_UNSUPPORTED, "the device has no FLUSH");
 	if (access & SV_ACCESS_FLUSH_PERSISTENT)
 		return sv_refuse(sv_why(adapter), SV_UNSUPPORTED, "the device has no persistent memory");
 	if (access & IBV_ACCESS_ZERO_BASED)

@@ -13,6 +13,7 @@
 #include "datapath/progress.h"
 #include "device/gids.h"
 #include "diag/log.h"
+#include "os/program.h"
 #include "os/system.h"
 
 #include <poll.h>
@@ -287,6 +288,8 @@ static struct plan make_plan(struct thread *thread)
 		plan.wake_at = sv_min(plan.wake_at, thread->ticked_at + TICK);
 	if (sv_log_retry())
 		plan.wake_at = sv_min(plan.wake_at, sv_now() + LAST_RETRY);
+	if (sv_program_patience() != SV_NEVER)
+		plan.wake_at = sv_min(plan.wake_at, sv_now() + sv_program_patience());
 	return plan;
 }
 
@@ -343,11 +346,12 @@ static void *run(void *argument)
 				 .retry = FIRST_RETRY };
 	pthread_mutex_t *alive = &datapath->node->public->alive;
 
-	prctl(PR_SET_NAME, "softverbs");
+	sv_program_adopt_thread();
+	sv_program_watch(datapath->thread.alarm_fd);
 	ask_for_prompt_wakeups();
 	atomic_store_explicit(&datapath->thread.self, sv_thread_self(), memory_order_release);
 	pthread_mutex_lock(alive);
-	while (is_wanted(&thread)) {
+	while (is_wanted(&thread) && !sv_program_has_ended()) {
 		work_and_spin(&thread);
 		rest(&thread);
 	}
@@ -385,6 +389,7 @@ void sv_thread_stop(struct sv_datapath *datapath)
 	pthread_t id = thread->id;
 	struct sv_holds holds;
 
+	sv_program_watch(-1);
 	thread->generation++;
 	sv_eventfd_post(thread->alarm_fd);
 	thread->started = false;

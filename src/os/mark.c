@@ -17,7 +17,7 @@ void sv_leave_mark(const char *run_dir, const char *name)
 	if (!run_dir)
 		return;
 	snprintf(path, sizeof(path), "%s/%s", run_dir, name);
-	fd = syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	fd = syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
 	if (fd >= 0)
 		sv_close((int)fd);
 }

@@ -58,7 +58,14 @@ static int open_qp(struct sv_rs_queues *queues, struct rdma_cm_id *id, const str
 		.sq_sig_all = 1,
 	};
 
-	if (rdma_create_qp(id, NULL, &attr) != 0)
+	int failed = rdma_create_qp(id, NULL, &attr);
+
+	/* Some adapters have no inline data. */
+	if (failed && errno == EINVAL && options->inline_bytes) {
+		attr.cap.max_inline_data = 0;
+		failed = rdma_create_qp(id, NULL, &attr);
+	}
+	if (failed)
 		return -errno;
 	queues->qp = id->qp;
 	queues->inline_bytes = attr.cap.max_inline_data;

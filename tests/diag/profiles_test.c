@@ -79,6 +79,7 @@ BARE_TEST(profile_pvrdma_has_its_rules_for_address_handles)
 	EQ(ibv_resize_cq(here.cq, 2000), EOPNOTSUPP);
 	CHECK(ibv_rereg_mr(here.tx_mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0) != 0);
 	REFUSED(open_xrcd(-1, O_CREAT), EOPNOTSUPP);
+	REFUSED(ibv_reg_mr(here.pd, here.tx, BUF, 1 << 8 /* IBV_ACCESS_FLUSH_GLOBAL */), EOPNOTSUPP);
 	CHECK(!(here.dev.device_cap_flags & IBV_DEVICE_XRC));
 }
 

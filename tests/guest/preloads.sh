@@ -22,7 +22,7 @@ exchange() {
 	sv_finish server
 }
 
-for options in '' --roce '--roce --wire-only'; do
+for options in '' --roce '--roce --wire-only' '--profile pvrdma'; do
 	echo "with '$options'"
 	# shellcheck disable=SC2086 # several words
 	exchange "$options --expect-traffic" softverbs run $options -- "${with[@]}" "$rspreload"

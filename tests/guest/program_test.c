@@ -137,6 +137,36 @@ BARE_TEST(the_backtrace_of_the_programs_own_fault_has_no_frame_of_ours)
 
 /* The sanitizers have threads of their own, and large frames. */
 #if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+static int *outlived;
+
+static void *outlive_main(void *qp)
+{
+	struct ibv_qp *looped = qp;
+
+	usleep(300000);
+	OK(post(looped, rdma_request(IBV_WR_RDMA_WRITE, 1, (struct target){ 0 }), (struct ibv_sge){ 0 }));
+	DONE(looped->send_cq, 1);
+	*outlived = 1;
+	return NULL;
+}
+
+BARE_TEST(a_process_ends_with_the_last_thread_of_the_program)
+{
+	outlived = shared_zeros(sizeof(*outlived));
+
+	pid_t child = fork();
+
+	if (!child) {
+		die_with_parent();
+		open_side();
+		CHECK(rsocket(AF_INET, SOCK_STREAM, 0) >= 0);
+		OK(pthread_create(&(pthread_t){ 0 }, NULL, outlive_main, looped_qp(here.cq, IBV_QPT_RC)));
+		pthread_exit(NULL);
+	}
+	reap(child);
+	EQ(*outlived, 1);
+}
+
 static void open_and_talk(void)
 {
 	open_side();

@@ -54,7 +54,6 @@ struct sv_shm {
 	int public_fd;
 	int pages_fd; /* under --map-memory; otherwise -1 */
 
-	uid_t uid;
 	struct sv_watch listener;
 	LIST_HEAD(, sv_peer) peers;
 	bool receiving;
