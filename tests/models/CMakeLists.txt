@@ -1,4 +1,4 @@
-# Spin models of the two protocols that processes run on shared words.
-foreach(model revoke wakeup)
+# Spin models of the protocols that processes and threads run on shared words.
+foreach(model groups revoke wakeup)
   sv_script_test(model_${model} check.sh ARGS ${model}.pml LABELS outside)
 endforeach()

@@ -9,7 +9,7 @@
  */
 #define VERSION 0
 #define BUSY 1
-#define AIM 2 /* the address in the guard's iovec; 0 calls the copy off */
+#define AIM 2 /* the address in the hazard's iovec; 0 calls the copy off */
 #define WORDS 3
 #include "memory.pml"
 

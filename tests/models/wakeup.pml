@@ -1,7 +1,7 @@
 /*
- * Sleeping on a ring, as in sv_shm_flush() of src/link/shm/send.c, and fall_asleep() and sv_progress_spin_until() of
- * src/datapath/progress.c. The reading process has a progress thread, and a program that may poll, spin while it waits
- * for an event, or never call again.
+  * Sleeping on a ring, as in sv_peer_announce() of src/link/shm/frame_write.h, fall_asleep() of src/datapath/thread.c and
+ * spin() of src/datapath/wait.c. Each shard has a sleep word of its own, so one shard stands for all. The reading
+ * process has a progress thread, and a program that may poll, spin while it waits for an event, or never call again.
  *
  * Claim: when nothing more can happen, every frame has been read.
  *
