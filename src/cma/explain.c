@@ -112,7 +112,10 @@ static const char *rejection_in_words(unsigned reason)
 	}
 }
 
-/* When two processes connect to each other at once, libfabric rejects one of the two, and says why in private data. */
+/*
+ * When two processes connect to each other at once, libfabric rejects one of the two, and says why in private data. The
+ * rejection can overtake the peer's own request, so it is enough that this process listens for one.
+ */
 static bool is_crossing(const struct sv_cma_id *id, const struct sv_mad *rej)
 {
 	static const uint8_t no_data[SV_MAD_MAX_PRIVATE];
@@ -122,6 +125,8 @@ static bool is_crossing(const struct sv_cma_id *id, const struct sv_mad *rej)
 	    !memcmp(rej->private_data, no_data, sizeof(no_data)))
 		return false;
 	LIST_FOREACH (other, &id->cma->ids, in_service) {
+		if (other->phase == SV_CMA_ID_LISTENING)
+			return true;
 		if (other->conn && other->conn->passive && other->peer.slot == id->peer.slot &&
 		    sv_gid_equal(other->destination.ip, id->destination.ip) &&
 		    !(other->destination.port == id->source.port && sv_gid_equal(other->destination.ip, id->source.ip)))
