@@ -111,7 +111,7 @@ static void explain(const char *headline, const struct sv_why *why)
 static int post_nop(struct ibv_qp *ibv, uint64_t wr_id, unsigned send_flags, const struct sv_why *failure)
 {
 	struct sv_qp *qp = sv_qp_of(ibv);
-	struct sv_ah nowhere = { 0 };
+	struct sv_ah nowhere = { .ibv.pd = ibv->pd };
 	struct ibv_send_wr wr = {
 		.wr_id = wr_id, .opcode = IBV_WR_SEND, .send_flags = send_flags, .wr.ud.ah = &nowhere.ibv
 	};
