@@ -20,7 +20,7 @@ int sv_mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct sv_mw **made)
 		sv_object_destroy(pd->context, SV_KIND_MW, &mw->object, mw);
 		return ENOMEM;
 	}
-	/* A window is bound and invalidated from any QP of its PD, in the data path, while others use its key. */
+	/* A window is bound from any QP of its PD, in the data path, while others use its key. */
 	for (unsigned i = 1; i < SV_SHARDS && adapter->shards[i]; i++)
 		if (adapter->shards[i]->qps.used || adapter->shards[i]->bindings)
 			adapter->ops->join_shards(adapter->shards[0], adapter->shards[i]);

@@ -255,6 +255,7 @@ enum revocation {
 	DEREGISTER,
 	REREGISTER,
 	INVALIDATE_WINDOW,
+	UNBIND_WINDOW,
 	DEALLOCATE_WINDOW,
 	REVOCATIONS
 };
@@ -284,20 +285,34 @@ static void run_request(struct ibv_qp *qp, struct ibv_send_wr wr)
 	DONE(qp->send_cq, wr.wr_id);
 }
 
-/* A window is invalidated through `other`, a QP that shares nothing with the one that it was bound to. */
+static uint32_t bind_type_1(struct ibv_qp *qp, struct ibv_mw *window, struct ibv_mw_bind_info info)
+{
+	OK(ibv_bind_mw(qp, window, &(struct ibv_mw_bind){ 3, IBV_SEND_SIGNALED, info }));
+	DONE(qp->send_cq, 3);
+	return window->rkey;
+}
+
+/*
+ * A type 2 window is invalidated through its own QP. One of type 1 belongs to the PD, and is unbound through `other`,
+ * a QP that shares nothing with the one that carries the traffic.
+ */
 static void lend_and_revoke(struct lane *lane, enum revocation how, uint32_t length, struct ibv_qp *other)
 {
 	uint8_t *memory = lane->in->addr;
 	struct ibv_mr *mr = MADE(ibv_reg_mr(here.pd, memory, LONGEST, ACCESS_ALL | IBV_ACCESS_MW_BIND));
-	struct ibv_mw *window = how >= INVALIDATE_WINDOW ? MADE(ibv_alloc_mw(here.pd, IBV_MW_TYPE_2)) : NULL;
+	enum ibv_mw_type type = how == UNBIND_WINDOW ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2;
+	struct ibv_mw *window = how >= INVALIDATE_WINDOW ? MADE(ibv_alloc_mw(here.pd, type)) : NULL;
 	struct ibv_send_wr bind = request(IBV_WR_BIND_MW, 1), invalidate = request(IBV_WR_LOCAL_INV, 2);
 	struct target target = target_in(mr, 0);
+	struct ibv_mw_bind_info whole = { mr, target.addr, LONGEST, REMOTE_ALL };
 
 	memset(memory, GUARD, length);
-	if (window) {
+	if (how == UNBIND_WINDOW) {
+		target.rkey = bind_type_1(lane->conn.qp, window, whole);
+	} else if (window) {
 		target.rkey = bind.bind_mw.rkey = invalidate.invalidate_rkey = ibv_inc_rkey(window->rkey);
 		bind.bind_mw.mw = window;
-		bind.bind_mw.bind_info = (struct ibv_mw_bind_info){ mr, target.addr, LONGEST, REMOTE_ALL };
+		bind.bind_mw.bind_info = whole;
 		run_request(lane->conn.qp, bind);
 	}
 	SHARE(B, target);
@@ -307,13 +322,15 @@ static void lend_and_revoke(struct lane *lane, enum revocation how, uint32_t len
 	else if (how == REREGISTER)
 		OK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_MW_BIND));
 	else if (how == INVALIDATE_WINDOW)
-		run_request(other, invalidate);
+		run_request(lane->conn.qp, invalidate);
+	else if (how == UNBIND_WINDOW)
+		bind_type_1(other, window, (struct ibv_mw_bind_info){ .mr = mr });
 	else
 		OK(ibv_dealloc_mw(window));
 	memset(memory, GUARD, length);
 	meet();
 	CHECK(untouched(memory, length));
-	if (how == INVALIDATE_WINDOW)
+	if (how == INVALIDATE_WINDOW || how == UNBIND_WINDOW)
 		OK(ibv_dealloc_mw(window));
 	if (how != DEREGISTER)
 		OK(ibv_dereg_mr(mr));
