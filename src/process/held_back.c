@@ -110,6 +110,13 @@ static bool grows(const struct request *request)
 	return has_same_goal(request, &granted) && request->size > granted.size && request->at - granted.at < HOLD;
 }
 
+/* A search for a free port stays in one port space. */
+static bool ends_search_for_port(const struct request *request, const struct refusal *refusal)
+{
+	return refusal->reason == SV_CM_PORT && request->thread == refusal->request.thread &&
+	       request->object != refusal->request.object && !strcmp(request->goal, refusal->request.goal);
+}
+
 static void grant(const struct request *request)
 {
 	unsigned before = held_count;
@@ -118,20 +125,29 @@ static void grant(const struct request *request)
 		growth = grows(request) ? growth + 1 : 1;
 		granted = *request;
 	}
-	for (unsigned i = before; i--;)
-		if (has_same_goal(request, &held[i].request))
+	for (unsigned i = 0; i < held_count;) {
+		bool given_up = ends_search_for_port(request, &held[i]);
+
+		if (given_up)
+			sv_log_explain(held[i].reason, held[i].text);
+		if (given_up || has_same_goal(request, &held[i].request))
 			remove_held(i);
+		else
+			i++;
+	}
 	if (held_count != before)
 		watch_oldest();
 }
 
-/* Only the device's own answer can be a probe's, and --strict and --trace want each at once. */
+/* Only the device's own answer can be a probe's, which a foreign address is not. --strict and --trace want each at
+ * once. */
 static bool may_be_a_probe(enum sv_reason reason)
 {
 	const struct sv_settings *settings = &sv_rt.node.settings;
 
 	return sv_rt.node.joined && !settings->strict && !settings->trace && !settings->quiet && reason != SV_SYSTEM &&
-	       reason != SV_NO_MEMORY && reason != SV_INJECTED && (reason != SV_UNSUPPORTED || settings->profile);
+	       reason != SV_NO_MEMORY && reason != SV_INJECTED && reason != SV_CM_ADDRESS &&
+	       (reason != SV_UNSUPPORTED || settings->profile);
 }
 
 static void hold(const struct request *request, const char *verb, int error)
