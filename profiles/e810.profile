@@ -36,3 +36,8 @@ atomic_write = no
 extended_qp = no
 parent_domains = no
 cq_wc_flags = 0x3f    # IBV_WC_STANDARD_FLAGS without IBV_WC_EX_WITH_DLID_PATH_BITS
+
+# What the provider in rdma-core 65 has no operation for.
+raw_packets = no
+dma_handles = no
+shared_objects = no

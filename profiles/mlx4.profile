@@ -37,3 +37,9 @@ parent_domains = no
 cq_wc_flags = 0xff    # IBV_WC_STANDARD_FLAGS and IBV_WC_EX_WITH_COMPLETION_TIMESTAMP
 cq_ignore_overrun = no
 timestamps_exclude_lid = yes
+
+# What the provider in rdma-core 65 has no operation for.
+flow_counters = no
+dmabuf = no
+dma_handles = no
+shared_objects = no

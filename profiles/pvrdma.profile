@@ -41,3 +41,9 @@ max_mcast_grp = 0
 
 # The provider's rule for address handles: a unicast GID is in fe80::/64 or is IPv4-mapped.
 link_local_or_ipv4_peers = yes
+
+# What the provider in rdma-core 65 has no operation for.
+raw_packets = no
+dmabuf = no
+dma_handles = no
+shared_objects = no

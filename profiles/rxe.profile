@@ -37,3 +37,9 @@ timestamps = no
 parent_domains = no
 rereg_mr = no
 cq_wc_flags = 0x7f    # IBV_WC_STANDARD_FLAGS
+
+# What the provider in rdma-core 65 has no operation for.
+raw_packets = no
+dmabuf = no
+dma_handles = no
+shared_objects = no

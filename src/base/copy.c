@@ -128,14 +128,25 @@ bool sv_copy_recover(void *ucontext)
 
 #endif
 
+/* The complement of SV_NOWHERE is NULL. */
+static sv_cold bool copy_without_address(const struct iovec *piece, void *local, bool to_piece)
+{
+	const struct sv_foreign_memory *memory = (const void *)~(uintptr_t)piece->iov_base;
+
+	if (memory)
+		return memory->copy(memory, local, piece->iov_len, to_piece);
+	if (!to_piece)
+		memset(local, 0, piece->iov_len);
+	return true;
+}
+
 bool sv_copy_gather(void *to, const struct iovec *pieces, unsigned count)
 {
 	char *at = to;
 
 	for (unsigned i = 0; i < count; at += pieces[i++].iov_len) {
-		if (pieces[i].iov_base == SV_NOWHERE)
-			memset(at, 0, pieces[i].iov_len);
-		else if (!sv_copy(at, pieces[i].iov_base, pieces[i].iov_len))
+		if (sv_is_address(pieces[i].iov_base) ? !sv_copy(at, pieces[i].iov_base, pieces[i].iov_len)
+						      : !copy_without_address(&pieces[i], at, false))
 			return false;
 	}
 	return true;
@@ -146,7 +157,8 @@ bool sv_copy_scatter(const struct iovec *pieces, unsigned count, const void *fro
 	const char *at = from;
 
 	for (unsigned i = 0; i < count; at += pieces[i++].iov_len)
-		if (pieces[i].iov_base != SV_NOWHERE && !sv_copy(pieces[i].iov_base, at, pieces[i].iov_len))
+		if (sv_is_address(pieces[i].iov_base) ? !sv_copy(pieces[i].iov_base, at, pieces[i].iov_len)
+						      : !copy_without_address(&pieces[i], (void *)at, true))
 			return false;
 	return true;
 }

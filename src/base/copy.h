@@ -11,6 +11,22 @@
 /* The base of a piece that lies in a null region: it reads as zeros and discards writes. */
 #define SV_NOWHERE ((void *)UINTPTR_MAX)
 
+/* Memory of another process. A piece whose base comes from sv_foreign_base() is copied whole, by its `copy`. */
+struct sv_foreign_memory {
+	bool (*copy)(const struct sv_foreign_memory *memory, void *local, size_t length, bool to_foreign);
+};
+
+static inline void *sv_foreign_base(const struct sv_foreign_memory *memory)
+{
+	return (void *)~(uintptr_t)memory;
+}
+
+/* Whether a piece's base is an address of this process. Only sv_copy_gather() and _scatter() take the other two. */
+static inline bool sv_is_address(const void *base)
+{
+	return (intptr_t)base >= 0;
+}
+
 /* The areas do not overlap. No byte is stored after the last one, which a reader may be watching. */
 bool sv_copy(void *to, const void *from, size_t length);
 

@@ -48,6 +48,12 @@
 	X(CM_STATE, EINVAL, IBV_WC_SUCCESS, "Wait for each step's event before taking the next step.")                 \
 	X(CM_PORT, EADDRINUSE, IBV_WC_SUCCESS, "Choose another port, or port 0 for any that is free.")                 \
 	X(CM_ADDRESS, EADDRNOTAVAIL, IBV_WC_SUCCESS, "Use an address of this host, or --roce to reach another.")       \
+	X(NOT_ETHERNET, EOPNOTSUPP, IBV_WC_SUCCESS, "Run with --roce, or with a profile that says ethernet = yes.")    \
+	X(NOT_MAPPABLE, EINVAL, IBV_WC_SUCCESS, "Pass a descriptor that mmap takes, such as a memfd.")                 \
+	X(NO_SUCH_HANDLE, ENOENT, IBV_WC_SUCCESS,                                                                      \
+	  "Pass the handle of a live object of the context that was imported.")                                        \
+	X(NO_ATTACH, EPERM, IBV_WC_SUCCESS,                                                                            \
+	  "Start both under one softverbs run, or the exporter with --allow-ptrace.")                                  \
 	X(INJECTED, EIO, IBV_WC_GENERAL_ERR, "The failure was asked for with --fault.")
 
 enum sv_reason {

@@ -117,7 +117,7 @@ static bool fetch(const struct sv_pkt *pkt, uint32_t offset, const struct iovec 
 	struct sv_chaos_qp *state = input->state;
 	struct sv_store *store = malloc(sizeof(*store) + pkt->length);
 
-	if (!store || !split(input, to->iov_base, store)) {
+	if (!store || !sv_is_address(to->iov_base) || !split(input, to->iov_base, store)) {
 		free(store);
 		/* How the engine takes a failure depends on how the payload really came. */
 		input->pkt.flags = input->original->flags;

@@ -185,6 +185,22 @@ static json_t *listener_row(const struct sv_public *public, uint32_t index)
 			 address(listener.address), "backlog", (json_int_t)listener.backlog);
 }
 
+static uint32_t flows_size(const struct sv_public *public)
+{
+	return used(&public->flows_used, SV_COUNT(public->flows));
+}
+
+static json_t *flow_row(const struct sv_public *public, uint32_t index)
+{
+	struct sv_flow_record flow;
+
+	if (!snapshot(&flow, &public->flows[index], sizeof(flow)))
+		return NULL;
+	return json_pack("{sI so si sI ss%}", "qp_num", (json_int_t)flow.qp_num, "device", device_name(flow.device),
+			 "priority", flow.priority, "frames", (json_int_t)flow.frames, "rule", flow.text,
+			 strnlen(flow.text, sizeof(flow.text)));
+}
+
 const struct sv_ls_table sv_ls_tables[SV_LS_TABLES] = {
 	{ "qps",
 	  "QP",
@@ -223,4 +239,9 @@ const struct sv_ls_table sv_ls_tables[SV_LS_TABLES] = {
 	  listeners_size,
 	  listener_row,
 	  { { "port", 5, NULL }, { "port_space", 10, NULL }, { "backlog", 7, NULL }, { "address", 0, NULL } } },
+	{ "flows",
+	  "FLOW",
+	  flows_size,
+	  flow_row,
+	  { { "qp_num", 8, NULL }, { "priority", 8, NULL }, { "frames", 8, NULL }, { "rule", 0, NULL } } },
 };

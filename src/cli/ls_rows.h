@@ -18,5 +18,5 @@ struct sv_ls_table {
 	struct sv_ls_column columns[14];
 };
 
-#define SV_LS_TABLES 5
+#define SV_LS_TABLES 6
 extern const struct sv_ls_table sv_ls_tables[SV_LS_TABLES];

@@ -14,11 +14,13 @@ int sv_cma_address_read(const struct sockaddr *socket_address, struct sv_cma_add
 	memset(address, 0, sizeof(*address));
 	if (!socket_address)
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the address is NULL");
-	if (!sv_sockaddr_to_gid(socket_address, address->ip)) {
-		sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "sa_family is %u, and not AF_INET or AF_INET6",
-			  socket_address->sa_family);
-		return socket_address->sa_family == AF_IB ? EAFNOSUPPORT : EINVAL;
+	if (socket_address->sa_family == AF_IB) {
+		sv_cma_ib_address_read(socket_address, address);
+		return 0;
 	}
+	if (!sv_sockaddr_to_gid(socket_address, address->ip))
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT,
+				 "sa_family is %u, and not AF_INET, AF_INET6 or AF_IB", socket_address->sa_family);
 	address->family = socket_address->sa_family;
 	address->port = ntohs(address->family == AF_INET ? given->v4.sin_port : given->v6.sin6_port);
 	if (address->family == AF_INET6)
@@ -26,9 +28,13 @@ int sv_cma_address_read(const struct sockaddr *socket_address, struct sv_cma_add
 	return 0;
 }
 
-static void write_address(const struct sv_cma_address *address, union sv_sockaddr *out)
+static void write_address(const struct sv_cma_address *address, uint16_t space, struct sockaddr_storage *storage)
 {
-	if (address->family == AF_INET) {
+	union sv_sockaddr *out = (union sv_sockaddr *)storage;
+
+	if (address->family == AF_IB) {
+		sv_cma_ib_address_write(address, space, storage);
+	} else if (address->family == AF_INET) {
 		sv_sockaddr_from_gid(out, address->ip, address->port, 0);
 	} else if (address->family == AF_INET6) {
 		/* An IPv4-mapped address keeps the family that it was given in. */
@@ -43,8 +49,8 @@ void sv_cma_addresses_publish(struct sv_cma_id *id)
 {
 	struct rdma_addr *shown = &id->endpoint.id.route.addr;
 
-	write_address(&id->source, (union sv_sockaddr *)&shown->src_storage);
-	write_address(&id->destination, (union sv_sockaddr *)&shown->dst_storage);
+	write_address(&id->source, id->endpoint.id.ps, &shown->src_storage);
+	write_address(&id->destination, id->endpoint.id.ps, &shown->dst_storage);
 }
 
 bool sv_cma_is_wildcard(const uint8_t ip[16])
@@ -65,18 +71,21 @@ static void make_loopback(uint8_t ip[16])
 }
 
 /* The GID table answers for most addresses without a system call. */
-static bool is_local(const struct sv_cma_id *id, const uint8_t ip[16])
+static bool is_local(const struct sv_cma_id *id, const struct sv_cma_address *address)
 {
+	const uint8_t *ip = address->ip;
+	bool first_gid_counts = id->device->ethernet || address->family == AF_IB;
+
 	if (sv_netif_is_loopback(ip))
 		return true;
 	sv_ports_refresh(id->cma->node);
-	return sv_gid_index(sv_device_for_address(id->cma->node, ip), ip) >= (id->device->ethernet ? 0 : 1) ||
+	return sv_gid_index(sv_device_for_address(id->cma->node, ip), ip) >= (first_gid_counts ? 0 : 1) ||
 	       sv_netif_is_local(ip);
 }
 
 static bool lacks_scope(const struct sv_cma_address *address)
 {
-	if (!sv_gid_is_link_local(address->ip) || address->scope)
+	if (!sv_gid_is_link_local(address->ip) || address->scope || address->family == AF_IB)
 		return false;
 	sv_refuse(sv_thread_why(), SV_CM_ADDRESS,
 		  "%s is link-local and has no scope: set sin6_scope_id, or write ADDRESS%%IFACE",
@@ -102,7 +111,7 @@ static int bind_to(struct sv_cma_id *id, const struct sv_cma_address *address, b
 		return sv_cma_refuse_state(id, "not be bound yet");
 	if (lacks_scope(address))
 		return EINVAL;
-	if (!is_wildcard && !is_local(id, address->ip))
+	if (!is_wildcard && !is_local(id, address))
 		return sv_refuse(sv_thread_why(), SV_CM_ADDRESS, "no interface of this host has the address %s",
 				 sv_cma_ip_text(address->ip).text);
 
@@ -128,6 +137,8 @@ int sv_cma_bind(struct rdma_cm_id *id, const struct sockaddr *socket_address)
 	struct sv_cma_address address;
 	int error = sv_cma_address_read(socket_address, &address);
 
+	if (!error)
+		error = sv_cma_ib_address_adopt(sv_cma_id_of(id), &address, false);
 	return error ? error : bind_to(sv_cma_id_of(id), &address, false);
 }
 
@@ -189,7 +200,7 @@ static int find_source(struct sv_cma_id *id)
 
 	if (lacks_scope(destination))
 		return EINVAL;
-	id->peer_is_here = !is_group && is_local(id, destination->ip);
+	id->peer_is_here = !is_group && is_local(id, destination);
 	if (!is_group && !id->peer_is_here) {
 		int error = find_source_for_host(id, destination, source.ip);
 
@@ -219,7 +230,7 @@ static int bind_for_destination(struct sv_cma_id *id, const struct sockaddr *giv
 	if (id->phase == SV_CMA_ID_BOUND)
 		source = id->source;
 	else if (given && given->sa_family)
-		error = sv_cma_address_read(given, &source);
+		error = sv_cma_address_read(given, &source) ?: sv_cma_ib_address_adopt(id, &source, false);
 	else if (sv_gid_is_ipv4(destination->ip))
 		memcpy(source.ip, destination->ip, IPV4_AT);
 	if (error)
@@ -237,6 +248,8 @@ int sv_cma_resolve_addr(struct rdma_cm_id *public, const struct sockaddr *source
 	struct sv_cma_address destination;
 	int error = sv_cma_address_read(given, &destination);
 
+	if (!error)
+		error = sv_cma_ib_address_adopt(id, &destination, true);
 	if (!error)
 		error = sv_cma_events_reserve(id, 1);
 	if (!error)

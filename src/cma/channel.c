@@ -147,6 +147,21 @@ void sv_cma_event_post(struct sv_cma_id *owner, struct sv_cma_event *event)
 		sv_signal_fd_raise(&owner->channel->signal);
 }
 
+int sv_cma_event_write(struct rdma_cm_id *public, unsigned type, int status, uint64_t argument)
+{
+	struct sv_cma_id *id = sv_cma_id_of(public);
+	struct sv_cma_event *event;
+	int error = id->phase >= SV_CMA_ID_CLOSED ? sv_cma_refuse_state(id, "have an event channel")
+						  : sv_cma_events_reserve(id, 1 + SV_CMA_EVENTS_PER_CONNECTION);
+
+	if (error)
+		return error;
+	event = sv_cma_event_new(id, type, status);
+	memcpy(&event->event.param, &argument, sizeof(argument)); /* param.arg, in newer headers */
+	sv_cma_event_post(id, event);
+	return 0;
+}
+
 static void dequeue(struct sv_cma_event *event)
 {
 	struct sv_cma_id *owner = event->owner;

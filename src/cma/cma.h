@@ -40,6 +40,7 @@ struct sv_cma_address {
 	uint32_t scope;
 	uint16_t port;
 	sa_family_t family;
+	uint64_t service_id, service_mask; /* as AF_IB gave them; sv_cma_ib_address_adopt() finds the port */
 };
 
 enum sv_cma_phase {
@@ -174,6 +175,12 @@ static inline bool sv_cma_is_datagram(const struct sv_cma_id *id)
 	return id->endpoint.id.qp_type == IBV_QPT_UD;
 }
 
+/* How much of a request's private data is not the program's. */
+static inline size_t sv_cma_header_bytes(const struct sv_cma_id *id)
+{
+	return id->source.family == AF_IB ? 0 : SV_MAD_IP_BYTES;
+}
+
 /* service.c */
 
 void sv_cma_init(struct sv_cma *cma, struct sv_datapath *datapath);
@@ -211,6 +218,8 @@ int sv_cma_events_reserve(struct sv_cma_id *id, unsigned count);
 struct sv_cma_event *sv_cma_event_new(struct sv_cma_id *id, enum rdma_cm_event_type type, int status);
 void sv_cma_event_set_data(struct sv_cma_event *event, const uint8_t *data, size_t length);
 void sv_cma_event_post(struct sv_cma_id *owner, struct sv_cma_event *event);
+/* Posts an event that librdmacm or the program made. */
+int sv_cma_event_write(struct rdma_cm_id *id, unsigned type, int status, uint64_t argument);
 /* Takes a queued event back, and frees it. */
 void sv_cma_event_withdraw(struct sv_cma_event *event);
 
@@ -251,6 +260,17 @@ bool sv_cma_is_wildcard(const uint8_t ip[16]);
 void sv_cma_addresses_publish(struct sv_cma_id *id);
 int sv_cma_bind(struct rdma_cm_id *id, const struct sockaddr *address);
 int sv_cma_resolve_addr(struct rdma_cm_id *id, const struct sockaddr *source, const struct sockaddr *destination);
+
+/* ib_address.c */
+
+void sv_cma_ib_address_read(const struct sockaddr *socket_address, struct sv_cma_address *address);
+void sv_cma_ib_address_write(const struct sv_cma_address *address, uint16_t space, struct sockaddr_storage *out);
+/* Completes an address that was read, for this id. It leaves those of other families alone. */
+int sv_cma_ib_address_adopt(const struct sv_cma_id *id, struct sv_cma_address *address, bool is_destination);
+void sv_cma_ib_request_put(const struct sv_cma_id *id, struct sv_mad *request);
+/* What a request's IP header would say, from the GIDs of its packet. False if it is for another kind of service. */
+bool sv_cma_ib_request_get(const struct sv_mad *request, const uint8_t source[16], const uint8_t destination[16],
+			   struct sv_mad_ip *ends);
 
 /* path.c */
 

@@ -112,7 +112,7 @@ int sv_cma_id_connect(struct rdma_cm_id *public, const struct rdma_conn_param *p
 
 	if (!error)
 		error = check_private_data(param->private_data, param->private_data_len,
-					   sv_mad_private_bytes(request.kind) - SV_MAD_IP_BYTES, "a request");
+					   sv_mad_private_bytes(request.kind) - sv_cma_header_bytes(id), "a request");
 	if (!error)
 		error = sv_cma_events_reserve(id, SV_CMA_EVENTS_PER_CONNECTION);
 	if (error)
@@ -120,8 +120,11 @@ int sv_cma_id_connect(struct rdma_cm_id *public, const struct rdma_conn_param *p
 	sv_cma_path_to_request(id, &request);
 	if (request.kind == SV_MAD_REQ)
 		fill_req(id, param, &request);
-	fill_addresses(id, &request);
-	put_private_data(request.private_data + SV_MAD_IP_BYTES, param);
+	if (id->source.family == AF_IB)
+		sv_cma_ib_request_put(id, &request);
+	else
+		fill_addresses(id, &request);
+	put_private_data(request.private_data + sv_cma_header_bytes(id), param);
 	if (!sv_cma_dial(id, &request))
 		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "no memory for a connection");
 	id->phase = SV_CMA_ID_CONNECTED;

@@ -15,6 +15,8 @@ struct sv_cma_endpoint {
 	struct sv_cma_device *device;
 	uint32_t device_epoch;
 	struct ibv_qp_init_attr *qp_template; /* for the QPs of a listener's requests */
+	struct rdma_addrinfo *addrinfo;       /* from rdma_resolve_addrinfo, until the program takes it */
+	bool resolving;
 	struct ibv_ece local_ece, remote_ece;
 };
 

@@ -148,6 +148,8 @@ static unsigned addressee(struct sv_cma *cma, const struct sv_mad *mad, const st
 
 	if (!slot && sv_mad_is_request(mad) && sv_mad_ip_get(mad, &ip))
 		slot = sv_cma_port_holder(cma, ip.port_space, ip.destination, ip.destination_port);
+	if (!slot && sv_mad_is_request(mad) && sv_cma_ib_request_get(mad, path->sgid, path->dgid, &ip))
+		slot = sv_cma_port_holder(cma, ip.port_space, ip.destination, ip.destination_port);
 	return slot;
 }
 

@@ -168,18 +168,21 @@ static struct sv_cma_address address_from(const struct sv_mad_ip *ip, const uint
 	return result;
 }
 
-static void describe_request(struct sv_cma_id *id, const struct sv_mad *request, const struct sv_mad_ip *ip)
+static void describe_request(struct sv_cma_id *id, const struct sv_cma_id *listener, const struct sv_mad *request,
+			     const struct sv_mad_ip *ip)
 {
 	struct sv_cma_event *event = id->request = sv_cma_event_new(id, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 
 	id->source = address_from(ip, ip->destination, ip->destination_port, id->peer.path.ifindex);
 	id->destination = address_from(ip, ip->source, ip->source_port, id->peer.path.ifindex);
+	if (listener->source.family == AF_IB)
+		id->source.family = id->destination.family = AF_IB;
 	sv_cma_addresses_publish(id);
 	sv_cma_path_accept(id, request);
 	if (request->kind == SV_MAD_REQ)
 		sv_cma_take_terms(id, request, event);
-	sv_cma_event_set_data(event, request->private_data + SV_MAD_IP_BYTES,
-			      sv_mad_private_bytes(request->kind) - SV_MAD_IP_BYTES);
+	sv_cma_event_set_data(event, request->private_data + sv_cma_header_bytes(id),
+			      sv_mad_private_bytes(request->kind) - sv_cma_header_bytes(id));
 }
 
 static struct sv_cma_id *new_request(struct sv_cma_id *listener, struct sv_cm_conn *conn)
@@ -217,15 +220,32 @@ static bool may_ask_for(struct sv_cma *cma, const struct sv_cm_peer *peer, const
 	       (sv_device_with_address(cma->node, address) || sv_netif_is_loopback(address));
 }
 
-int sv_cma_admit(struct sv_cm_conn *conn, const struct sv_mad *request)
+static struct sv_cma_id *listener_at(struct sv_cma *cma, const struct sv_cm_peer *peer, const struct sv_mad_ip *ip)
+{
+	return may_ask_for(cma, peer, ip->destination)
+		       ? sv_cma_port_find(cma, ip->port_space, ip->destination, ip->destination_port)
+		       : NULL;
+}
+
+/* An AF_IB listener goes by the packet's GIDs, whatever the private data may look like. */
+static struct sv_cma_id *find_listener(const struct sv_cm_conn *conn, const struct sv_mad *request,
+				       struct sv_mad_ip *ip)
 {
 	struct sv_cma *cma = sv_cma_of(conn->cm);
-	struct sv_cma_id *listener = NULL;
-	struct sv_mad_ip ip;
+	struct sv_cma_id *listener;
 
-	if (sv_mad_ip_get(request, &ip) && sv_cma_space_name(ip.port_space) &&
-	    may_ask_for(cma, &conn->peer, ip.destination))
-		listener = sv_cma_port_find(cma, ip.port_space, ip.destination, ip.destination_port);
+	if (!sv_cma_ib_request_get(request, conn->peer.path.dgid, conn->peer.path.sgid, ip))
+		return NULL;
+	if ((listener = listener_at(cma, &conn->peer, ip)) && listener->source.family == AF_IB)
+		return listener;
+	return sv_mad_ip_get(request, ip) ? listener_at(cma, &conn->peer, ip) : NULL;
+}
+
+int sv_cma_admit(struct sv_cm_conn *conn, const struct sv_mad *request)
+{
+	struct sv_mad_ip ip;
+	struct sv_cma_id *listener = find_listener(conn, request, &ip);
+
 	if (!listener)
 		return SV_REJECT_INVALID_SERVICE_ID;
 
@@ -238,7 +258,7 @@ int sv_cma_admit(struct sv_cm_conn *conn, const struct sv_mad *request)
 
 	if (!id)
 		return SV_REJECT_NO_RESOURCES;
-	describe_request(id, request, &ip);
+	describe_request(id, listener, request, &ip);
 	id->request->event.listen_id = &listener->endpoint.id;
 	TAILQ_INSERT_TAIL(&listener->held, id, in_held);
 	listener->held_count++;

@@ -40,10 +40,15 @@ static void infiniband_gid(const struct sv_cma_id *id, const uint8_t ip[16], uin
 	}
 }
 
-static int name_group(const struct sv_cma_id *id, const uint8_t ip[16], struct sv_cma_group *group)
+static int name_group(const struct sv_cma_id *id, const struct sv_cma_address *address, struct sv_cma_group *group)
 {
+	const uint8_t *ip = address->ip;
+
 	if (!id->device->ethernet) {
-		infiniband_gid(id, ip, group->gid.raw);
+		if (address->family == AF_IB && ip[0] == 0xff)
+			memcpy(group->gid.raw, ip, sizeof(group->gid));
+		else
+			infiniband_gid(id, ip, group->gid.raw);
 		group->lid =
 			(uint16_t)(SV_FIRST_MULTICAST_LID + sv_mix(group->gid.global.interface_id) % MULTICAST_LIDS);
 		return 0;
@@ -91,7 +96,7 @@ int sv_cma_join(struct rdma_cm_id *public, const struct sockaddr *given, bool se
 	int error = sv_cma_address_read(given, &address);
 
 	if (!error)
-		error = name_group(id, address.ip, &group);
+		error = name_group(id, &address, &group);
 	if (!error)
 		error = sv_cma_events_reserve(id, 1);
 	if (error)

@@ -31,6 +31,7 @@ struct sv_wqe;
 
 enum sv_kind {
 	/* In the order in which closing a context destroys them. */
+	SV_KIND_AUXILIARY, /* see core/auxiliary.h */
 	SV_KIND_QP,
 	SV_KIND_SRQ,
 	SV_KIND_MW,
@@ -100,6 +101,8 @@ struct sv_adapter_ops {
 	 * it is the QP's answers to its peer that were.
 	 */
 	void (*dropped)(struct sv_qp *qp, const struct sv_pkt *pkt);
+	/* Sends a raw QP's frame. EAGAIN: its link is full. EINPROGRESS: the host will give the QP another turn. */
+	int (*send_frame)(struct sv_qp *qp, const struct sv_wqe *wqe);
 	/* Asked only for QPs with `direct`. `idle` says that all earlier requests are complete. */
 	enum sv_direct (*direct)(struct sv_qp *qp, struct sv_wqe *wqe, bool idle);
 	/* How many PSNs the direct copies of a QP's peer have used in this life of the QP: see struct sv_copied. */
@@ -143,6 +146,7 @@ struct sv_adapter {
 	void (*retire)(struct sv_object *object, void *structure); /* stands in for free() if it is set */
 	/* If set, is offered each remote use of a key that failed its check, and may give it memory after all. */
 	bool (*excuse_key)(const struct sv_key_use *use, struct iovec *piece);
+	LIST_HEAD(, sv_foreign_keys) foreign_keys;
 	struct sv_limits limits;
 };
 

@@ -75,7 +75,8 @@ static int set_depth(struct sv_cq *cq, uint32_t asked)
 				 ? asked
 				 : (uint32_t)sv_min(sv_power_of_two_at_least(asked + 1) - 1, adapter->limits.max_cqe);
 	uint32_t mask = sv_power_of_two_at_least(depth) - 1;
-	bool with_extras = cq->wc_flags & (TIMESTAMPS | IBV_WC_EX_WITH_TM_INFO);
+	bool with_extras =
+		cq->wc_flags & (TIMESTAMPS | IBV_WC_EX_WITH_TM_INFO | IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG);
 	size_t each = sizeof(struct sv_cqe) + (with_extras ? sizeof(struct sv_cqe_extra) : 0);
 	struct sv_cqe_extra *extras;
 	struct sv_cqe *entries;

@@ -151,8 +151,14 @@ const struct sv_key_record *sv_key_hint(const struct sv_adapter *adapter, uint32
 int sv_key_resolve_without_region(struct sv_adapter *adapter, const struct sv_key_use *use, bool remote,
 				  struct iovec *piece)
 {
+	struct sv_foreign_keys *keys;
+	int error;
+
+	*piece = (struct iovec){ 0 };
+	LIST_FOREACH (keys, &adapter->foreign_keys, link)
+		if (keys->pd == use->pd && (error = keys->resolve(keys, use, remote, piece)) != ENOENT)
+			return error;
 	if (remote && adapter->excuse_key && adapter->excuse_key(use, piece))
 		return 0;
-	*piece = (struct iovec){ 0 };
 	return sv_key_refuse(adapter, use, remote);
 }

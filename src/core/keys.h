@@ -16,12 +16,18 @@ struct sv_dm {
 	struct sv_object object;
 	char *memory;
 	size_t length;
+	void (*unmap)(struct sv_dm *dm); /* NULL if the memory is from the heap */
 };
 
 struct sv_mr {
 	struct ibv_mr ibv;
 	struct sv_object object; /* its handle is the index of the key record */
 	struct sv_dm *dm;
+	void (*unmap)(const struct sv_region *region);
+	void *mapping; /* what `unmap` is for */
+	const struct sv_auxiliary *dma_handle;
+	bool imported;   /* it has no record: the handle and the keys are another region's */
+	bool unimported; /* the program has let go of the structure, and left the region to its importers */
 };
 
 struct sv_mw {
@@ -36,6 +42,7 @@ struct sv_region {
 	uint64_t length, iova;
 	unsigned access;
 	struct sv_dm *dm;
+	void (*unmap)(const struct sv_region *region); /* set if the device mapped the memory, as for a dma-buf */
 	bool null;
 	bool relaxed; /* it was asked for with IBV_ACCESS_RELAXED_ORDERING */
 };

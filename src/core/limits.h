@@ -8,6 +8,8 @@
 #define SV_MAX_RD_ATOMIC 16
 #define SV_MAX_GIDS 32
 #define SV_MAX_TAG_SGE 4
+#define SV_MAX_FLOWS 4096
+#define SV_MAX_RATE_KBPS 100000000
 
 /* The protocol has 3 bits for a retry count, and 5 for a timer. */
 #define SV_MAX_RETRY_COUNT 7
@@ -23,14 +25,16 @@ struct sv_limits {
 	uint32_t max_num_tags, max_tag_ops, max_tag_sge, max_rndv_hdr_size; /* max_num_tags 0: no tag matching */
 	uint32_t max_mtu;                                                   /* in bytes */
 	uint32_t max_msg_sz;
-	uint32_t cq_wc_flags; /* those that ibv_create_cq_ex accepts */
+	uint32_t max_flows, max_rwq_indirection_tables; /* the second 0: no work queues either */
+	uint32_t cq_wc_flags;                           /* those that ibv_create_cq_ex accepts */
 	uint64_t max_mr_size, max_dm_size;
 
 	bool uc, xrc, atomics, atomic_write, on_demand_paging, timestamps, extended_cq, extended_qp;
 	bool cq_ignore_overrun, parent_domains, resize_cq, resize_srq, rereg_mr, null_mr;
-	bool global_atomics;         /* they are said to be atomic against the processor too, as here they always are */
-	bool ethernet;               /* the port is Ethernet even without --roce */
-	bool timestamps_exclude_lid; /* a CQ cannot have timestamps together with slid or sl */
+	bool global_atomics; /* they are said to be atomic against the processor too, as here they always are */
+	bool raw_packets, flow_counters, dmabuf, dma_handles, shared_objects;
+	bool ethernet;                 /* the port is Ethernet even without --roce */
+	bool timestamps_exclude_lid;   /* a CQ cannot have timestamps together with slid or sl */
 	bool link_local_or_ipv4_peers; /* address handles refuse routed IPv6 */
 };
 

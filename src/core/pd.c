@@ -66,6 +66,8 @@ int sv_pd_destroy(struct sv_pd *pd)
 		sv_pd_of(pd->parent.pd)->object.users--;
 	if (pd->parent.td)
 		td_of(pd->parent.td)->object.users--;
+	if (pd->foreign_keys)
+		pd->foreign_keys->release(pd->foreign_keys);
 	sv_object_destroy(pd->ibv.context, SV_KIND_PD, &pd->object, pd);
 	return 0;
 }

@@ -9,10 +9,22 @@ struct sv_td {
 	struct sv_object object;
 };
 
+/* The keys that another process has in a PD which this one imported. They are tried when none of its own will do. */
+struct sv_foreign_keys {
+	LIST_ENTRY(sv_foreign_keys) link;
+	uint32_t pd;
+	/* As sv_key_resolve(), but ENOENT if that process has no such key. */
+	int (*resolve)(struct sv_foreign_keys *keys, const struct sv_key_use *use, bool remote, struct iovec *piece);
+	void (*release)(struct sv_foreign_keys *keys);
+};
+
 struct sv_pd {
 	struct ibv_pd ibv; /* keys are checked against its handle, which a parent domain shares with its PD */
 	struct sv_object object;
 	struct ibv_parent_domain_init_attr parent; /* parent.pd is NULL in a plain PD */
+	struct sv_foreign_keys *foreign_keys;
+	uint32_t shared_as; /* its handle among all the holders of its context, or 0 */
+	bool imported;
 };
 
 /* One open of an XRC domain. */

@@ -9,6 +9,8 @@
 #define KNOWN_MASK                                                                                                     \
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
+#define RSS_MASK (IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH)
+
 enum {
 	MIN_WQE_DATA = 64, /* holds a bind, a FIN or a tag's SGEs, and is the inline room of a QP that asks for none */
 	DEVICE_SLOTS = 16,
@@ -21,22 +23,23 @@ _Static_assert(sizeof(struct sv_bind) <= MIN_WQE_DATA && SV_MAX_TAG_SGE * sizeof
 int sv_qp_check_extensions(struct sv_adapter *adapter, const struct ibv_qp_init_attr_ex *attr)
 {
 	enum ibv_qp_type type = attr->qp_type;
-	bool xrc = type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
+	bool xrc = type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV, raw = type == IBV_QPT_RAW_PACKET;
+	uint32_t known = KNOWN_MASK | (raw ? RSS_MASK : 0);
 	int error;
 
-	if (type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER || (xrc && !adapter->limits.xrc) ||
-	    (type == IBV_QPT_UC && !adapter->limits.uc))
+	if (type == IBV_QPT_DRIVER || (xrc && !adapter->limits.xrc) || (type == IBV_QPT_UC && !adapter->limits.uc))
 		return sv_refuse(sv_why(adapter), SV_UNSUPPORTED, "the device has no %s", sv_qp_type_name(type));
-	if (!xrc && type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD)
+	if (!xrc && !raw && type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD)
 		return sv_refuse(sv_why(adapter), SV_BAD_ARGUMENT, "qp_type is %d, which is no type of QP", type);
 	if ((error = sv_check_mask(adapter, SV_UNSUPPORTED, "comp_mask", attr->comp_mask,
-				   adapter->limits.extended_qp ? KNOWN_MASK
-							       : KNOWN_MASK & ~IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)))
+				   adapter->limits.extended_qp ? known : known & ~IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)))
 		return error;
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS))
 		return 0;
 	return sv_check_mask(adapter, SV_UNSUPPORTED, "create_flags", attr->create_flags,
-			     type == IBV_QPT_UD ? IBV_QP_CREATE_BLOCK_SELF_MCAST_LB : 0);
+			     type == IBV_QPT_UD ? IBV_QP_CREATE_BLOCK_SELF_MCAST_LB
+			     : raw              ? IBV_QP_CREATE_CVLAN_STRIPPING | IBV_QP_CREATE_BLOCK_SELF_MCAST_LB
+						: 0);
 }
 
 static int check_objects(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
@@ -47,6 +50,11 @@ static int check_objects(struct ibv_context *context, const struct ibv_qp_init_a
 
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || attr->pd->context != context)
 		return sv_refuse(why, SV_BAD_ARGUMENT, "the QP needs IBV_QP_INIT_ATTR_PD, and a pd of its context");
+	if (attr->comp_mask & RSS_MASK)
+		return attr->send_cq || attr->recv_cq || srq || attr->cap.max_send_wr || attr->cap.max_recv_wr
+			       ? sv_refuse(why, SV_BAD_ARGUMENT,
+					   "an RSS QP has no queues, so it takes no CQ, srq or cap")
+			       : 0;
 	if (!attr->send_cq || attr->send_cq->context != context)
 		return sv_refuse(why, SV_BAD_ARGUMENT, "send_cq is NULL or of another context");
 	if (attr->qp_type == IBV_QPT_XRC_SEND)
@@ -139,7 +147,8 @@ void sv_qp_init(struct sv_qp *qp, struct sv_shard *shard, struct sv_device *devi
 static void count_uses(struct sv_qp *qp, uint32_t change)
 {
 	sv_pd_of(qp->ibv.pd)->object.users += change;
-	qp->send_cq->object.users += change;
+	if (qp->send_cq)
+		qp->send_cq->object.users += change;
 	if (qp->recv_cq)
 		qp->recv_cq->object.users += change;
 	if (qp->srq)
@@ -159,7 +168,8 @@ static struct sv_shard *bind_parts(struct sv_adapter *adapter, const struct ibv_
 int sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **made)
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
-	bool initiator = attr->qp_type == IBV_QPT_XRC_SEND, receives = !initiator && !attr->srq;
+	bool initiator = attr->qp_type == IBV_QPT_XRC_SEND, rss = attr->comp_mask & RSS_MASK;
+	bool receives = !initiator && !rss && !attr->srq;
 	struct ibv_qp_cap cap = caps_asked(attr);
 	struct sv_qp *qp;
 	uint32_t number;
@@ -182,7 +192,7 @@ int sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, 
 	qp->recv_cq = sv_cq_of(qp->ibv.recv_cq);
 	qp->srq = sv_srq_of(qp->ibv.srq);
 	qp->pd = attr->pd->handle;
-	qp->opcodes = sv_sq_opcodes(adapter, attr->qp_type);
+	qp->opcodes = rss ? 0 : sv_sq_opcodes(adapter, attr->qp_type);
 	qp->always_flags = attr->sq_sig_all ? IBV_SEND_SIGNALED : 0;
 	qp->blocks_own_multicast = (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr->create_flags;
 	count_uses(qp, 1);

@@ -42,6 +42,7 @@ struct sv_wqe {
 			uint32_t pd;       /* of the address handle */
 			uint32_t qp, qkey; /* the route ends the entry: see sv_wqe_route() */
 		} ud;
+		bool fills_checksums;         /* of a frame */
 		struct sv_tag *tag;           /* of a rendezvous READ */
 		const struct sv_why *failure; /* of a NOP that is to fail */
 	};
@@ -230,6 +231,7 @@ struct sv_qp {
 	struct sv_target *target; /* the host's, for a target's handles and its responder */
 	LIST_ENTRY(sv_qp) target_link;
 	struct sv_builder *builder; /* behind ibv_wr_*, or NULL */
+	struct sv_raw_qp *raw;      /* the host's, for IBV_QPT_RAW_PACKET */
 	struct sv_object object;
 };
 
@@ -257,7 +259,7 @@ static inline uint32_t sv_wqe_pd(const struct sv_qp *qp, const struct sv_wqe *wq
 
 static inline bool sv_qp_is_reliable(const struct sv_qp *qp)
 {
-	return qp->ibv.qp_type != IBV_QPT_UC && qp->ibv.qp_type != IBV_QPT_UD;
+	return qp->ibv.qp_type == IBV_QPT_RC || qp->ibv.qp_type >= IBV_QPT_XRC_SEND;
 }
 
 static inline bool sv_qp_receives(const struct sv_qp *qp)

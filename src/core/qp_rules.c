@@ -11,6 +11,7 @@ enum column {
 	RC,
 	INITIATOR,
 	TARGET,
+	RAW,
 	COLUMNS
 };
 
@@ -33,12 +34,12 @@ struct transition {
 /* clang-format off */
 #define STOPS [IBV_QPS_RESET] = { .valid = true }, [IBV_QPS_ERR] = { .valid = true }
 #define TO_RTS { IBV_QP_CUR_STATE | IBV_QP_QKEY, AT_RTS, AT_RTS | IBV_QP_MIN_RNR_TIMER, AT_RTS, \
-		 AT_RTS | IBV_QP_MIN_RNR_TIMER }
+		 AT_RTS | IBV_QP_MIN_RNR_TIMER, IBV_QP_RATE_LIMIT }
 
 static const struct transition transitions[IBV_QPS_ERR + 1][IBV_QPS_ERR + 1] = {
 	[IBV_QPS_RESET] = {
 		[IBV_QPS_RESET] = { .valid = true },
-		[IBV_QPS_INIT] = { true, .required = { UD_INIT, INIT, INIT, INIT, INIT } },
+		[IBV_QPS_INIT] = { true, .required = { UD_INIT, INIT, INIT, INIT, INIT, IBV_QP_PORT } },
 	},
 	[IBV_QPS_INIT] = {
 		STOPS,
@@ -84,6 +85,8 @@ static enum column column_of(enum ibv_qp_type type)
 		return INITIATOR;
 	case IBV_QPT_XRC_RECV:
 		return TARGET;
+	case IBV_QPT_RAW_PACKET:
+		return RAW;
 	default:
 		return RC;
 	}
@@ -129,6 +132,7 @@ static int check_ranges(struct sv_qp *qp, const struct ibv_qp_attr *attr, unsign
 		{ IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0,
 		  limits->max_qp_rd_atom },
 		{ IBV_QP_PATH_MIG_STATE, "path_mig_state", attr->path_mig_state, IBV_MIG_MIGRATED, IBV_MIG_ARMED },
+		{ IBV_QP_RATE_LIMIT, "rate_limit", attr->rate_limit, 0, SV_MAX_RATE_KBPS },
 		{ IBV_QP_ALT_PATH, "alt_port_num", attr->alt_port_num, 1, 1 },
 	};
 

@@ -33,6 +33,7 @@ void sv_qp_take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *fro
 	TAKE(IBV_QP_ALT_PATH, alt_pkey_index);
 	TAKE(IBV_QP_ALT_PATH, alt_port_num);
 	TAKE(IBV_QP_ALT_PATH, alt_timeout);
+	TAKE(IBV_QP_RATE_LIMIT, rate_limit);
 #undef TAKE
 	/* Linux ignores a PSN's high bits too, and programs pass random numbers. */
 	to->rq_psn &= PSN_MASK;

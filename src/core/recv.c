@@ -266,6 +266,14 @@ void sv_recv_complete(struct sv_qp *qp, const struct sv_arrival *arrival)
 		complete_tagged(qp, use, *arrival);
 }
 
+void sv_recv_complete_frame(struct sv_qp *qp, const struct sv_arrival *arrival, uint16_t cvlan, uint32_t flow_tag)
+{
+	struct sv_recv *recv = &qp->resp.recv;
+
+	recv->use = SV_RECV_NONE;
+	produce(qp, recv->cq, recv->wr_id, IBV_WC_SUCCESS, arrival, &(struct ibv_wc_tm_info){ cvlan, flow_tag });
+}
+
 static sv_always_inline void *translate(struct sv_qp *qp, const struct sv_srq *srq, const struct ibv_sge *sge,
 					uint32_t sge_count, uint32_t length)
 {

@@ -38,6 +38,8 @@ bool sv_recv_begin_tagged(struct sv_qp *qp, const struct sv_message_front *front
 int sv_recv_place(struct sv_qp *qp, uint32_t offset, uint32_t length, uint32_t *skip, struct sv_pieces *pieces);
 
 void sv_recv_complete(struct sv_qp *qp, const struct sv_arrival *arrival);
+/* The same for a raw packet. Its two extra fields lie where a tagged message has its tag and its context. */
+void sv_recv_complete_frame(struct sv_qp *qp, const struct sv_arrival *arrival, uint16_t cvlan, uint32_t flow_tag);
 
 /*
  * All of the above at once, for a SEND that is whole in `data` and fits its buffer's first SGE. On false the caller

@@ -59,6 +59,8 @@ static void cover(struct sv_mr *mr, struct ibv_pd *pd, const struct sv_region *r
 	mr->ibv.addr = region->dm ? NULL : region->address;
 	mr->ibv.length = region->length;
 	mr->dm = region->dm;
+	mr->unmap = region->unmap;
+	mr->mapping = region->address;
 	if (mr->dm)
 		mr->dm->object.users++;
 	sv_pd_of(pd)->object.users++;
@@ -71,11 +73,16 @@ static void cover(struct sv_mr *mr, struct ibv_pd *pd, const struct sv_region *r
 	sv_record_publish(&record->version);
 }
 
+static bool has_record(const struct sv_adapter *adapter, const struct sv_mr *mr)
+{
+	return !mr->imported && !sv_object_is_inherited(adapter, &mr->object);
+}
+
 static void uncover(struct sv_mr *mr)
 {
 	struct sv_adapter *adapter = sv_adapter_of(mr->ibv.context);
 
-	if (!sv_object_is_inherited(adapter, &mr->object)) {
+	if (has_record(adapter, mr)) {
 		sv_record_withdraw(&record_of(mr)->version);
 		adapter->ops->revoke(adapter, mr->object.handle, NULL, true);
 		adapter->ops->cover(mr, NULL);
@@ -118,6 +125,7 @@ struct sv_region sv_mr_region(const struct sv_mr *mr)
 		.iova = record->iova,
 		.access = record->access,
 		.dm = mr->dm,
+		.unmap = mr->unmap,
 		.null = record->kind == SV_KEY_NULL_REGION,
 	};
 }
@@ -152,7 +160,9 @@ int sv_mr_destroy(struct sv_mr *mr)
 	if (error)
 		return error;
 	uncover(mr);
-	if (!sv_object_is_inherited(adapter, &mr->object))
+	if (mr->unmap)
+		mr->unmap(&(struct sv_region){ .address = mr->mapping, .length = mr->ibv.length });
+	if (has_record(adapter, mr))
 		sv_table_remove(&adapter->keys, mr->object.handle);
 	sv_object_destroy(mr->ibv.context, SV_KIND_MR, &mr->object, mr);
 	return 0;
@@ -226,7 +236,10 @@ int sv_dm_destroy(struct sv_dm *dm)
 
 	if (error)
 		return error;
-	free(dm->memory);
+	if (dm->unmap)
+		dm->unmap(dm);
+	else
+		free(dm->memory);
 	sv_object_destroy(dm->ibv.context, SV_KIND_DM, &dm->object, dm);
 	return 0;
 }

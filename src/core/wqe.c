@@ -38,6 +38,8 @@ uint32_t sv_sq_opcodes(const struct sv_adapter *adapter, enum ibv_qp_type type)
 
 	if (type == IBV_QPT_XRC_RECV)
 		return 0;
+	if (type == IBV_QPT_RAW_PACKET)
+		return BIT(IBV_WR_SEND);
 	if (type == IBV_QPT_UD)
 		return SENDS;
 	if (type == IBV_QPT_UC)
@@ -119,6 +121,14 @@ static sv_always_inline int take_data(struct sv_qp *qp, const struct ibv_send_wr
 	return 0;
 }
 
+/* The engine hands a frame to the host whole, in its turn. */
+static int take_frame(const struct ibv_send_wr *wr, struct sv_wqe *wqe)
+{
+	wqe->flags |= SV_WQE_LOCAL;
+	wqe->fills_checksums = wr->send_flags & IBV_SEND_IP_CSUM;
+	return 0;
+}
+
 static int take_datagram(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe *wqe)
 {
 	if (sv_unlikely(!wr->wr.ud.ah))
@@ -196,7 +206,7 @@ static int take_rare(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_w
 
 int sv_sq_append(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe **made)
 {
-	bool datagram = qp->ibv.qp_type == IBV_QPT_UD;
+	bool datagram = qp->ibv.qp_type == IBV_QPT_UD || qp->ibv.qp_type == IBV_QPT_RAW_PACKET;
 	struct sv_sq *sq = &qp->sq;
 	unsigned opcode = wr->opcode;
 	struct sv_wqe *wqe;
@@ -219,7 +229,7 @@ int sv_sq_append(struct sv_qp *qp, const struct ibv_send_wr *wr, struct sv_wqe *
 	wqe->injected = 0;
 	error = take_data(qp, wr, wqe);
 	if (datagram && !error)
-		error = take_datagram(qp, wr, wqe);
+		error = qp->ibv.qp_type == IBV_QPT_UD ? take_datagram(qp, wr, wqe) : take_frame(wr, wqe);
 	else if (opcode > IBV_WR_RDMA_READ && opcode != IBV_WR_SEND_WITH_INV && !error)
 		error = take_rare(qp, wr, wqe);
 	else if (opcode == IBV_WR_RDMA_READ &&

@@ -61,6 +61,7 @@ struct sv_io {
 enum sv_service_kind {
 	SV_SERVICE_CM,        /* QP 1 */
 	SV_SERVICE_MULTICAST, /* SV_MULTICAST_QP */
+	SV_SERVICE_RAW,       /* SV_NOTE_FRAME */
 	SV_SERVICE_TAP,
 	SV_SERVICES
 };

@@ -60,6 +60,8 @@ static sv_noinline bool deliver_other(struct sv_io *io, const struct sv_pkt *pkt
 		return services[SV_SERVICE_CM]->input(services[SV_SERVICE_CM], pkt, slot, may_wait);
 	if (for_service && pkt->dest_qp == SV_MULTICAST_QP)
 		return services[SV_SERVICE_MULTICAST]->input(services[SV_SERVICE_MULTICAST], pkt, slot, may_wait);
+	if (pkt->opcode == SV_NOTE_FRAME && is_first(io))
+		return services[SV_SERVICE_RAW]->input(services[SV_SERVICE_RAW], pkt, slot, may_wait);
 	if (traits & SV_IS_NOTE)
 		take_note(io, pkt, slot);
 	else

@@ -9,6 +9,7 @@ struct sv_open_context {
 	LIST_ENTRY(sv_open_context) link;
 	STAILQ_HEAD(, sv_queued_event) events;
 	struct sv_signal_fd signal;
+	uint64_t id;             /* the same in every context that was imported from it */
 	struct sv_object object; /* only for its tombstone */
 	struct sv_context core;
 };

@@ -11,6 +11,8 @@ struct sv_subject_name sv_subject_name(struct sv_subject subject)
 #define NAME(...) (snprintf(name.text, sizeof(name.text), __VA_ARGS__), name)
 #define AS(type) ((const struct type *)subject.ibv)
 	switch (subject.ibv ? subject.kind : SV_SUBJECT_NONE) {
+	case SV_KIND_AUXILIARY:
+		return NAME("%s %u", AS(sv_auxiliary)->name, AS(sv_auxiliary)->number);
 	case SV_KIND_QP:
 		return NAME("QP %u", AS(ibv_qp)->qp_num);
 	case SV_KIND_SRQ:

@@ -1,6 +1,7 @@
 /* What a verb acts on or makes, whatever its type, for --trace and --strict. */
 #pragma once
 
+#include "core/auxiliary.h"
 #include "core/qp.h"
 
 struct sv_channel;
@@ -19,6 +20,7 @@ struct sv_subject {
 
 /* clang-format off */
 #define SV_SUBJECT(pointer) ((struct sv_subject){ _Generic((pointer), \
+	struct sv_auxiliary *: SV_KIND_AUXILIARY, \
 	struct ibv_qp *: SV_KIND_QP, struct sv_qp *: SV_KIND_QP, \
 	struct ibv_srq *: SV_KIND_SRQ, struct sv_srq *: SV_KIND_SRQ, \
 	struct ibv_mw *: SV_KIND_MW, struct sv_mw *: SV_KIND_MW, \

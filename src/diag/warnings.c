@@ -45,7 +45,9 @@ void sv_warn_wide_values(const char *verb, const struct ibv_qp_attr *attr, int m
 
 void sv_warn_left_over(const unsigned counts[SV_KINDS])
 {
-	static const char *const names[SV_KINDS] = { "QP", "SRQ", "MW", "MR", "AH", "CQ", "XRCD", "DM", "PD", "TD" };
+	static const char *const names[SV_KINDS] = {
+		"auxiliary object", "QP", "SRQ", "MW", "MR", "AH", "CQ", "XRCD", "DM", "PD", "TD"
+	};
 	char text[256];
 	int used = 0;
 

@@ -17,7 +17,7 @@ static inline uint8_t sv_transport_of(const struct sv_qp *qp)
 {
 	static const uint8_t transports[] = {
 		[IBV_QPT_RC] = SV_RC,        [IBV_QPT_UC] = SV_UC,        [IBV_QPT_UD] = SV_UD,
-		[IBV_QPT_XRC_SEND] = SV_XRC, [IBV_QPT_XRC_RECV] = SV_XRC,
+		[IBV_QPT_XRC_SEND] = SV_XRC, [IBV_QPT_XRC_RECV] = SV_XRC, [IBV_QPT_RAW_PACKET] = SV_NOTE,
 	};
 
 	return transports[qp->ibv.qp_type];
@@ -101,7 +101,7 @@ static sv_always_inline void sv_pkt_carry(struct sv_pkt *pkt, const struct iovec
 {
 	pkt->pieces = pieces;
 	pkt->piece_count = count;
-	if (count == 1 && pieces->iov_base != SV_NOWHERE)
+	if (count == 1 && sv_is_address(pieces->iov_base))
 		pkt->data = pieces->iov_base;
 }
 

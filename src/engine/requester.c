@@ -58,6 +58,9 @@ static sv_noinline enum sv_turn do_locally(struct sv_qp *qp, const struct sv_wqe
 	} else if (wqe->opcode == SV_WR_NOP) {
 		error = wqe->failure ? sv_refuse(sv_why(qp->adapter), wqe->failure->reason, "%s", wqe->failure->text)
 				     : 0;
+	} else if (qp->ibv.qp_type == IBV_QPT_RAW_PACKET) {
+		if ((error = qp->adapter->ops->send_frame(qp, wqe)) == EAGAIN || error == EINPROGRESS)
+			return error == EAGAIN ? SV_TURN_BLOCKED : SV_TURN_WAIT;
 	} else if (wqe->opcode == IBV_WR_LOCAL_INV) {
 		error = sv_mw_invalidate(qp->adapter, qp->pd, qp->ibv.qp_num, wqe->imm, SV_BAD_BIND);
 	} else if (qp->ibv.qp_type == IBV_QPT_UD && wqe->ud.pd != qp->pd) {
@@ -87,7 +90,7 @@ static sv_noinline bool refer(struct sv_qp *qp, const struct sv_wqe *wqe, uint32
 		length &= ~((1U << qp->mtu_shift) - 1);
 	if (length < qp->link_caps.by_ref_bytes ||
 	    sv_sges_resolve(qp->adapter, qp->pd, sge, offset, length, 0, &pieces) ||
-	    pieces.piece[0].iov_base == SV_NOWHERE)
+	    !sv_is_address(pieces.piece[0].iov_base))
 		return false;
 	pkt->flags |= SV_PKT_BY_REF;
 	pkt->length = length;

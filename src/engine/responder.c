@@ -229,6 +229,9 @@ static enum verdict execute_atomic(struct sv_qp *qp, const struct request *reque
 			     pkt->va, sizeof(*old), &piece);
 	if (verdict)
 		return verdict;
+	if (!sv_is_address(piece.iov_base))
+		return REFUSE(qp, FORBIDDEN, "rkey %#x is imported, and takes an atomic write only in its own process",
+			      pkt->rkey);
 	if ((uintptr_t)piece.iov_base % sizeof(*old))
 		return REFUSE(qp, INVALID, "an atomic's iova %#" PRIx64 " lies at %p, which is not aligned to 8 bytes",
 			      pkt->va, piece.iov_base);

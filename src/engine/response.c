@@ -88,7 +88,7 @@ static sv_noinline enum sv_turn send_response(struct sv_qp *qp)
 	pkt.msn = response->msn;
 	pkt.value = response->va;
 	pkt.length = length;
-	pkt.data = piece.iov_base;
+	sv_pkt_carry(&pkt, &piece, 1);
 	sent = sv_engine_send(qp, &qp->route, &pkt);
 	if (sent == SV_SEND_FULL)
 		return SV_TURN_BLOCKED;

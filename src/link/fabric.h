@@ -22,6 +22,7 @@ enum sv_name_space {
 	SV_NAME_GROUP,
 	SV_NAME_CM,   /* the connection manager's, to divide as it likes */
 	SV_NAME_WIRE, /* the UDP link's */
+	SV_NAME_FLOW_RULES,
 };
 
 static inline uint64_t sv_name(enum sv_name_space space, uint64_t key)

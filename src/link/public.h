@@ -19,6 +19,16 @@ struct sv_listener_record {
 	uint8_t address[16]; /* as a GID */
 };
 
+/* A flow rule, for `softverbs ls`. */
+struct sv_flow_record {
+	_Atomic uint32_t version;
+	uint32_t qp_num;
+	uint16_t priority;
+	uint8_t device;
+	_Atomic uint64_t frames; /* that it has taken */
+	char text[168];
+};
+
 struct sv_public {
 	uint32_t version; /* SV_FABRIC_VERSION */
 	uint32_t slot;
@@ -38,6 +48,8 @@ struct sv_public {
 	_Alignas(SV_CACHE_LINE) pthread_mutex_t alive;
 
 	_Alignas(SV_CACHE_LINE) struct sv_listener_record listeners[SV_MAX_LISTED];
+	_Atomic uint32_t flows_used; /* how far the array has ever been used */
+	struct sv_flow_record flows[SV_MAX_LISTED];
 	struct sv_extents extents;
 	struct sv_records records;
 };

@@ -48,6 +48,7 @@ const uint32_t sv_traits[256] = {
 	[SV_UD | SV_SEND_ONLY]     = SV_HAS_DETH | SEND | WHOLE,
 	[SV_UD | SV_SEND_ONLY_IMM] = SV_HAS_DETH | SEND | WHOLE | SV_HAS_IMM,
 	[SV_NOTE_DROPPED]          = SV_IS_NOTE | SV_HAS_PAYLOAD,
+	[SV_NOTE_FRAME]            = SV_IS_NOTE | SV_IS_SEND | SV_HAS_PAYLOAD,
 	[SV_NOTE_TARGET_EVENT]     = SV_IS_NOTE,
 };
 /* clang-format on */

@@ -46,6 +46,7 @@ enum sv_operation {
 enum sv_note {
 	SV_NOTE_DROPPED = SV_NOTE, /* the packet `psn` of QP `dest_qp` was dropped; the payload says why */
 	SV_NOTE_TARGET_EVENT,      /* the XRC target `dest_qp` raised the asynchronous event `imm` */
+	SV_NOTE_FRAME,             /* an Ethernet frame for raw QPs, behind the ids of the `imm` rules that took it */
 };
 
 /* What an opcode means. The headers follow the BTH in the order of their bits. */
@@ -203,7 +204,7 @@ static inline bool sv_pkt_scatter(const struct sv_pkt *pkt, uint32_t offset, con
 {
 	if (sv_unlikely(pkt->flags & SV_PKT_BY_REF))
 		return pkt->fetch(pkt, offset, to, count);
-	if (sv_likely(count == 1 && to->iov_base != SV_NOWHERE))
+	if (sv_likely(count == 1 && sv_is_address(to->iov_base)))
 		return sv_copy(to->iov_base, pkt->data + offset, to->iov_len);
 	return sv_copy_scatter(to, count, pkt->data + offset);
 }

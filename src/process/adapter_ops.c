@@ -36,8 +36,10 @@ static void cover(struct sv_mr *mr, const struct sv_region *region)
 
 static void async_event(struct sv_context *context, const struct ibv_async_event *event)
 {
+	struct ibv_async_event shown = sv_raw_event_as_shown(event);
+
 	if (context)
-		sv_async_event_queue(context, event);
+		sv_async_event_queue(context, &shown);
 	else
 		sv_target_event(sv_qp_of(event->element.qp)->target, event->event_type);
 }
@@ -52,6 +54,7 @@ const struct sv_adapter_ops sv_adapter_ops = {
 	.wall_clock_ns = wall_clock_ns,
 	.why = why,
 	.send = sv_datapath_send,
+	.send_frame = sv_raw_send,
 	.dropped = sv_datapath_dropped,
 	.direct = sv_direct_offer,
 	.copied = sv_direct_copied,

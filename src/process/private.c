@@ -133,6 +133,7 @@ static const struct sv_private table = {
 	.destroy_channel = sv_cma_channel_destroy,
 	.get_event = sv_cma_event_get,
 	.ack_event = sv_cma_event_ack,
+	.write_event = sv_cma_event_write,
 	.expects_event = expects_event,
 	.await_acks = sv_cma_await_acks,
 	.migrate = sv_cma_migrate,

@@ -36,6 +36,7 @@ struct sv_private {
 	/* Waits. */
 	int (*get_event)(struct rdma_event_channel *channel, struct rdma_cm_event **event);
 	void (*ack_event)(struct rdma_cm_event *event);
+	int (*write_event)(struct rdma_cm_id *id, unsigned type, int status, uint64_t argument);
 	/* Whether an event is queued for the id, or certain to come. */
 	bool (*expects_event)(struct rdma_cm_id *id);
 	/* Waits until the events that the program has fetched for this id are acknowledged. */

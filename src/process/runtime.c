@@ -271,6 +271,7 @@ static void assemble(void)
 	sv_rt.node.adapter.ops = &sv_adapter_ops;
 	sv_datapath_init(&sv_rt.datapath, &sv_rt.node);
 	sv_mcast_init(&sv_rt.mcast, &sv_rt.datapath);
+	sv_raw_init(&sv_rt.raw, &sv_rt.datapath);
 	sv_cma_init(&sv_rt.cma, &sv_rt.datapath);
 	sv_inject_init(&sv_rt.inject, &sv_rt.datapath);
 	sv_rt.live.inject = &sv_rt.inject;

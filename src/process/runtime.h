@@ -11,11 +11,13 @@
 #include "inject/inject.h"
 #include "live/live.h"
 #include "mcast/groups.h"
+#include "raw/raw.h"
 
 struct sv_runtime {
 	struct sv_node node;
 	struct sv_datapath datapath;
 	struct sv_mcast mcast;
+	struct sv_raw raw;
 	struct sv_cma cma;
 	struct sv_inject inject;
 	struct sv_live live;

@@ -1,6 +1,8 @@
 /* An id up to the point of connecting: creation, options, its channel, and its addresses. */
 #include "rdmacm/rdmacm.h"
 
+#include <endian.h>
+#include <infiniband/ib.h>
 #include <stdlib.h>
 
 int sv_rdmacm_make_synchronous(struct rdma_cm_id *id)
@@ -51,6 +53,7 @@ void sv_rdmacm_destroy_id(struct rdma_cm_id *id)
 	sv_rdmacm->await_acks(id, "rdma_destroy_id");
 	sv_rdmacm_detach_device(id);
 	free(endpoint->qp_template);
+	rdma_freeaddrinfo(endpoint->addrinfo);
 	sv_rdmacm->free_id(id);
 	if (own)
 		sv_rdmacm->destroy_channel(own);
@@ -148,13 +151,20 @@ SV_EXPORT int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms sv_unused
 	return sv_rdmacm_end(__func__, error ? error : sv_rdmacm_resolve_route(id));
 }
 
-/* The port is in the same place in both families, and 0 while there is no address. */
+/* The port is in the same place in both IP families, and 0 while there is no address. */
+static __be16 port_in(const struct sockaddr_storage *address)
+{
+	if (address->ss_family == AF_IB)
+		return htobe16((uint16_t)be64toh(((const struct sockaddr_ib *)address)->sib_sid));
+	return ((const struct sockaddr_in *)address)->sin_port;
+}
+
 SV_EXPORT __be16 rdma_get_src_port(struct rdma_cm_id *id)
 {
-	return id->route.addr.src_sin.sin_port;
+	return port_in(&id->route.addr.src_storage);
 }
 
 SV_EXPORT __be16 rdma_get_dst_port(struct rdma_cm_id *id)
 {
-	return id->route.addr.dst_sin.sin_port;
+	return port_in(&id->route.addr.dst_storage);
 }

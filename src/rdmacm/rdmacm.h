@@ -11,6 +11,17 @@
 /* Set by the first call. Whoever has an id or a channel may rely on it. */
 extern const struct sv_private *_Atomic sv_rdmacm;
 
+/* Events that older headers do not name. */
+enum {
+	SV_CM_EVENT_ADDRINFO_RESOLVED = 16,
+	SV_CM_EVENT_ADDRINFO_ERROR,
+	SV_CM_EVENT_USER,
+};
+
+/* addrinfo.c. The body of rdma_getaddrinfo, for no lock held. */
+int sv_rdmacm_look_up(const char *node, const char *service, const struct rdma_addrinfo *hints,
+		      struct rdma_addrinfo **result);
+
 /* call.c */
 
 /* Always to be followed by sv_rdmacm_end(). */

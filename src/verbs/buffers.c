@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "verbs/call.h"
+#include "verbs/ops.h"
 
 struct ibv_buf {
 	struct ibv_pd *pd;
@@ -38,8 +39,10 @@ SV_EXPORT void ibv_free_buf(struct ibv_buf *buf)
 	free(buf);
 }
 
-static int check_range(const struct ibv_pd *pd, const struct ibv_buf *buf, const void *addr, size_t length)
+int sv_buf_check_range(const struct ibv_pd *pd, const struct ibv_buf *buf, const void *addr, size_t length)
 {
+	if (!buf)
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "buf is NULL");
 	size_t offset = (uintptr_t)addr - (uintptr_t)buf->start;
 
 	if (pd != buf->pd)
@@ -55,7 +58,7 @@ SV_EXPORT struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buf, 
 {
 	int error = sv_call_begin(__func__, pd);
 
-	if (sv_call_end(__func__, error ? error : check_range(pd, buf, addr, length)))
+	if (sv_call_end(__func__, error ? error : sv_buf_check_range(pd, buf, addr, length)))
 		return NULL;
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }

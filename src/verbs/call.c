@@ -38,7 +38,8 @@ static int check_handle(struct sv_subject subject)
 /* On a device that is gone, a program can only fetch its last events and clean up. */
 static sv_cold int check_removed(const char *verb, struct sv_subject subject)
 {
-	static const char *const allowed[] = { "destroy", "dealloc", "dereg", "free", "close", "detach", "_event" };
+	static const char *const allowed[] = { "destroy", "dealloc", "dereg",    "free",
+					       "close",   "detach",  "unimport", "_event" };
 	int device = sv_subject_device(subject);
 
 	for (size_t i = 0; i < SV_COUNT(allowed); i++)

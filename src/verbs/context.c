@@ -4,7 +4,8 @@
 #include "device/events.h"
 #include "device/port.h"
 #include "diag/call_faults.h"
-#include "os/descriptor.h"
+#include "import/context_file.h"
+#include "os/ptracer.h"
 #include "process/held_back.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
@@ -14,7 +15,6 @@
 
 #include <endian.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 /* Programs spread CQs over vectors, and some assume one for each processor. They all behave alike. */
@@ -64,7 +64,8 @@ SV_EXPORT int ibv_get_device_index(sv_unused struct ibv_device *device)
 	return -1;
 }
 
-static int create_context(struct sv_device *device, struct sv_open_context **made)
+/* `cmd_fd` is -1 for a new context. Otherwise it is that of the context `id`, and stays the caller's on failure. */
+static int create_context(struct sv_device *device, int cmd_fd, uint64_t id, struct sv_open_context **made)
 {
 	struct sv_open_context *context = calloc(1, sizeof(*context));
 	struct verbs_context *verbs;
@@ -73,11 +74,11 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 	if (!context)
 		return sv_refuse(sv_thread_why(), SV_NO_MEMORY, "cannot allocate the context");
 	verbs = &context->core.verbs;
-	/* Programs duplicate and inspect cmd_fd, so it is a real descriptor, of a kind that takes no commands. */
-	verbs->context.cmd_fd = sv_own_fd(epoll_create1(EPOLL_CLOEXEC));
+	context->id = id;
+	verbs->context.cmd_fd = cmd_fd < 0 ? sv_context_file_create(device, &context->id) : cmd_fd;
 	error = verbs->context.cmd_fd < 0 ? errno : sv_signal_fd_open(&context->signal, &sv_rt.node.adapter);
 	if (error) {
-		if (verbs->context.cmd_fd >= 0)
+		if (verbs->context.cmd_fd != cmd_fd)
 			close(verbs->context.cmd_fd);
 		free(context);
 		sv_refuse(sv_thread_why(), SV_SYSTEM, "cannot make the context's descriptors: %s", strerror(error));
@@ -99,6 +100,7 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 	sv_srq_ops(verbs);
 	sv_qp_ops(verbs);
 	sv_post_ops(verbs);
+	sv_raw_ops(verbs);
 	if (sv_is_checked()) {
 		sv_checked_poll_ops(verbs);
 		sv_checked_post_ops(verbs);
@@ -107,6 +109,17 @@ static int create_context(struct sv_device *device, struct sv_open_context **mad
 	LIST_INSERT_HEAD(&sv_rt.node.contexts, context, link);
 	*made = context;
 	return 0;
+}
+
+/* Ends a call that has made `context`, or failed. `held` says that it counts as a user of the runtime. */
+static struct ibv_context *end_opening(const char *verb, int error, bool held, struct sv_open_context *context)
+{
+	if (!sv_call_end(verb, error) && context)
+		return &context->core.verbs.context;
+	if (held)
+		sv_runtime_release();
+	errno = error;
+	return NULL;
 }
 
 SV_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -124,23 +137,38 @@ SV_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (!error && !(error = sv_runtime_hold())) {
 		held = true;
 		sv_ports_refresh(&sv_rt.node);
+		sv_ptracer_admit(&sv_rt.node.settings); /* an importer reads its regions, though it may have no QP */
 		error = sv_device_is_removed(((struct sv_device *)device)->index)
 				? (sv_refuse(sv_thread_why(), SV_INJECTED, "%s was removed by --fault", device->name),
 				   ENODEV)
-				: create_context((struct sv_device *)device, &context);
+				: create_context((struct sv_device *)device, -1, 0, &context);
 	}
-	if (!sv_call_end(__func__, error) && context)
-		return &context->core.verbs.context;
-	if (held)
-		sv_runtime_release();
-	errno = error;
-	return NULL;
+	return end_opening(__func__, error, held, context);
+}
+
+SV_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
+{
+	struct sv_open_context *context = NULL;
+	int error = sv_call_begin_on(__func__, (struct sv_subject){ 0 });
+	bool held = !error && !(error = sv_runtime_hold());
+	struct sv_device *device;
+	uint64_t id;
+
+	if (!error && !sv_rt.node.adapter.limits.shared_objects)
+		error = sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device cannot be imported");
+	if (!error && !(error = sv_context_file_identify(&sv_rt.node, cmd_fd, &id, &device))) {
+		sv_ports_refresh(&sv_rt.node);
+		error = create_context(device, cmd_fd, id, &context);
+	}
+	return end_opening(__func__, error, held, context);
 }
 
 static void end_object(enum sv_kind kind, struct sv_object *object)
 {
 #define OWNER(type) sv_container_of(object, struct type, object)
-	if (kind == SV_KIND_QP)
+	if (kind == SV_KIND_AUXILIARY)
+		sv_auxiliary_destroy(OWNER(sv_auxiliary));
+	else if (kind == SV_KIND_QP)
 		sv_verbs_end_qp(OWNER(sv_qp));
 	else if (kind == SV_KIND_SRQ)
 		sv_verbs_end_srq(OWNER(sv_srq));

@@ -2,6 +2,7 @@
 #include "device/port.h"
 #include "diag/call_faults.h"
 #include "os/system.h"
+#include "raw/raw.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
 
@@ -13,6 +14,8 @@
 /* Capabilities that older headers do not name. */
 #define DEVICE_FLUSH_GLOBAL (UINT64_C(1) << 38)
 #define DEVICE_ATOMIC_WRITE (UINT64_C(1) << 40)
+#define ODP_FLUSH (1 << 6)
+#define ODP_ATOMIC_WRITE (1 << 7)
 
 #define ODP_MESSAGES (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
 #define ODP_ALL (ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
@@ -45,6 +48,9 @@ static void describe(const struct sv_device *device, struct ibv_device_attr *att
 	attr->vendor_part_id = limits->vendor_part_id;
 	attr->hw_ver = 1;
 	attr->device_cap_flags = capabilities(limits);
+	if (sv_has_raw_packets(device))
+		attr->device_cap_flags |=
+			IBV_DEVICE_RAW_IP_CSUM | (limits->max_flows ? IBV_DEVICE_MANAGED_FLOW_STEERING : 0);
 	attr->max_qp = (int)limits->max_qp;
 	attr->max_qp_wr = (int)limits->max_qp_wr;
 	attr->max_sge = (int)limits->max_sge;
@@ -79,11 +85,13 @@ static void describe_extensions(const struct sv_limits *limits, struct ibv_devic
 	attr->max_dm_size = limits->max_dm_size;
 	SV_PHYS_PORT_CNT_EX(attr) = 1;
 	if (limits->on_demand_paging) {
+		uint32_t reliable = ODP_ALL | (limits->atomic_write ? ODP_FLUSH | ODP_ATOMIC_WRITE : 0);
+
 		attr->odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
-		attr->odp_caps.per_transport_caps.rc_odp_caps = ODP_ALL;
+		attr->odp_caps.per_transport_caps.rc_odp_caps = reliable;
 		attr->odp_caps.per_transport_caps.uc_odp_caps = limits->uc ? ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE : 0;
 		attr->odp_caps.per_transport_caps.ud_odp_caps = ODP_MESSAGES;
-		attr->xrc_odp_caps = limits->xrc ? ODP_ALL : 0;
+		attr->xrc_odp_caps = limits->xrc ? reliable : 0;
 	}
 	if (limits->timestamps) {
 		attr->completion_timestamp_mask = UINT64_MAX;
@@ -122,6 +130,7 @@ static int query_device_ex(struct ibv_context *context, const struct ibv_query_d
 		memset(&attr, 0, sizeof(attr));
 		describe(sv_context_of(context)->device, &attr.orig_attr);
 		describe_extensions(&sv_rt.node.adapter.limits, &attr);
+		sv_raw_describe(sv_context_of(context)->device, &attr);
 		memcpy(memset(out, 0, size), &attr, sv_min(size, sizeof(attr)));
 	}
 	return sv_call_end(verb, error);

@@ -1,5 +1,6 @@
 /* Regions, windows and device memory. Nothing is pinned, so every region behaves as an on-demand one does. */
 #include "diag/unusable.h"
+#include "import/objects.h"
 #include "process/held_back.h"
 #include "strict/posted_wrs.h"
 #include "verbs/call.h"
@@ -20,7 +21,7 @@ static int check_mapped(const struct sv_region *region)
 	uint64_t where;
 
 	sv_recovery_install();
-	if ((region->access & IBV_ACCESS_ON_DEMAND) || region->dm || region->null)
+	if ((region->access & IBV_ACCESS_ON_DEMAND) || region->dm || region->null || region->unmap)
 		return 0;
 	struct sv_holds holds = sv_suspend(&sv_rt.datapath);
 
@@ -51,6 +52,13 @@ static int check_in_dm(const struct sv_region *region)
 	return 0;
 }
 
+int sv_verbs_register(struct ibv_pd *pd, struct sv_region *region, struct sv_mr **made)
+{
+	int error = check(region);
+
+	return error ? error : sv_mr_create(pd, region, made);
+}
+
 static struct ibv_mr *register_mr(const char *verb, struct ibv_pd *pd, struct sv_region region)
 {
 	struct sv_mr *mr = NULL;
@@ -61,8 +69,8 @@ static struct ibv_mr *register_mr(const char *verb, struct ibv_pd *pd, struct sv
 		error = sv_refuse(sv_thread_why(), SV_UNSUPPORTED, "the device has no null regions");
 	if (!error && region.dm)
 		error = check_in_dm(&region);
-	if (!error && !(error = check(&region)))
-		error = sv_mr_create(pd, &region, &mr);
+	if (!error)
+		error = sv_verbs_register(pd, &region, &mr);
 	return sv_call_end_with(verb, error, mr);
 }
 
@@ -103,6 +111,8 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t 
 /* What libibverbs itself refuses, with IBV_REREG_MR_ERR_INPUT. Any other refusal is the device's. */
 static int check_change(const struct sv_mr *mr, int flags, const struct sv_region *asked)
 {
+	if (mr->imported || mr->unmap)
+		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "the region is imported, or on a dma-buf");
 	struct sv_region region = sv_mr_region(mr);
 
 	if (region.dm || region.null)
@@ -163,6 +173,8 @@ SV_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	int error = sv_call_begin(__func__, mr);
 
+	if (!error && sv_mr_of(mr)->imported)
+		return sv_call_end(__func__, sv_mr_destroy_shared(sv_mr_of(mr)));
 	if (!error && !sv_mr_of(mr)->object.users)
 		sv_posted_wrs_check_region(sv_mr_of(mr), __func__);
 	return sv_call_end(__func__, error ? error : sv_mr_destroy(sv_mr_of(mr)));
@@ -265,6 +277,12 @@ static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t l
 	return sv_call_end(verb, error ? error : sv_dm_copy((struct sv_dm *)dm, offset, to, length, false));
 }
 
+void sv_dm_ops(struct ibv_dm *dm)
+{
+	dm->memcpy_to_dm = memcpy_to_dm;
+	dm->memcpy_from_dm = memcpy_from_dm;
+}
+
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
 	static const char verb[] = "ibv_alloc_dm";
@@ -272,8 +290,8 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 	int error = sv_call_begin(verb, context);
 
 	if (!error && !(error = sv_dm_create(context, attr, &dm))) {
-		dm->ibv.memcpy_to_dm = memcpy_to_dm;
-		dm->ibv.memcpy_from_dm = memcpy_from_dm;
+		sv_dm_export(dm);
+		sv_dm_ops(&dm->ibv);
 	}
 	return sv_call_end_with(verb, error, dm);
 }
@@ -283,7 +301,7 @@ static int free_dm(struct ibv_dm *dm)
 	static const char verb[] = "ibv_free_dm";
 	int error = sv_call_begin(verb, dm);
 
-	return sv_call_end(verb, error ? error : sv_dm_destroy((struct sv_dm *)dm));
+	return sv_call_end(verb, error ? error : sv_dm_destroy_shared((struct sv_dm *)dm));
 }
 
 void sv_mr_ops(struct verbs_context *verbs)

@@ -12,6 +12,15 @@ void sv_poll_ops(struct verbs_context *verbs);
 void sv_srq_ops(struct verbs_context *verbs);
 void sv_qp_ops(struct verbs_context *verbs);
 void sv_post_ops(struct verbs_context *verbs);
+void sv_raw_ops(struct verbs_context *verbs);
+void sv_dm_ops(struct ibv_dm *dm);
+
+/* The bodies of verbs that others share. The first three are for a control call, and leave their facts in the `why`. */
+struct ibv_buf;
+int sv_buf_check_range(const struct ibv_pd *pd, const struct ibv_buf *buf, const void *addr, size_t length);
+int sv_verbs_register(struct ibv_pd *pd, struct sv_region *region, struct sv_mr **made);
+int sv_verbs_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **made);
+int sv_verbs_destroy_qp(const char *verb, struct ibv_qp *qp);
 
 /* Chooses the poll routines of an extended CQ. */
 void sv_poll_install(struct sv_cq *cq);

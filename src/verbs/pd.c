@@ -1,4 +1,5 @@
 /* Protection, parent, thread and XRC domains. */
+#include "import/objects.h"
 #include "verbs/call.h"
 #include "verbs/ops.h"
 #include "xrc/xrc.h"
@@ -8,8 +9,8 @@ SV_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 	struct sv_pd *pd = NULL;
 	int error = sv_call_begin(__func__, context);
 
-	if (!error)
-		error = sv_pd_create(context, &pd);
+	if (!error && !(error = sv_pd_create(context, &pd)))
+		sv_pd_export(pd);
 	return sv_call_end_with(__func__, error, pd);
 }
 
@@ -17,7 +18,7 @@ SV_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
 	int error = sv_call_begin(__func__, pd);
 
-	return sv_call_end(__func__, error ? error : sv_pd_destroy(sv_pd_of(pd)));
+	return sv_call_end(__func__, error ? error : sv_pd_destroy_shared(sv_pd_of(pd)));
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context, struct ibv_parent_domain_init_attr *attr)

@@ -215,15 +215,15 @@ static uint8_t read_dlid_path_bits(struct ibv_cq_ex *cq)
 	return current(cq)->dlid_path_bits;
 }
 
-/* The device strips no VLAN tag, and steers no flow. */
-static uint16_t read_cvlan(sv_unused struct ibv_cq_ex *cq)
+/* See sv_recv_complete_frame(). */
+static uint16_t read_cvlan(struct ibv_cq_ex *cq)
 {
-	return 0;
+	return current(cq)->opcode == IBV_WC_RECV ? (uint16_t)current_extra(cq, IBV_WC_EX_WITH_CVLAN).tag : 0;
 }
 
-static uint32_t read_flow_tag(sv_unused struct ibv_cq_ex *cq)
+static uint32_t read_flow_tag(struct ibv_cq_ex *cq)
 {
-	return 0;
+	return current(cq)->opcode == IBV_WC_RECV ? current_extra(cq, IBV_WC_EX_WITH_FLOW_TAG).app_ctx : 0;
 }
 
 static uint64_t read_completion_ts(struct ibv_cq_ex *cq)

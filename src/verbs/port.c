@@ -8,6 +8,7 @@
 
 enum {
 	DEFAULT_PKEY = 0xffff,
+	SPEED = 1000, /* four lanes of EDR, in units of 100 Mb/s */
 	OLD_PORT_ATTR_BYTES = offsetof(struct ibv_port_attr, port_cap_flags2),
 };
 
@@ -43,6 +44,19 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 SV_EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num, struct _compat_ibv_port_attr *port_attr)
 {
 	return query_port(context, port_num, (struct ibv_port_attr *)port_attr, OLD_PORT_ATTR_BYTES);
+}
+
+/* The label stands in for a prototype that only newer headers have. */
+SV_EXPORT int query_speed(struct ibv_context *context, uint32_t port, uint64_t *speed) __asm__("ibv_query_port_speed");
+
+int query_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	static const char verb[] = "ibv_query_port_speed";
+	int error = begin(verb, context, port);
+
+	if (!error)
+		*speed = sv_context_of(context)->device->down ? 0 : SPEED;
+	return sv_call_end(verb, error);
 }
 
 static void fill_entry(struct ibv_context *context, uint32_t index, struct ibv_gid_entry *entry)

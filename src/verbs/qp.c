@@ -14,11 +14,12 @@
 #include "verbs/vendor.h"
 #include "xrc/xrc.h"
 
-static int create_in_runtime(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **qp)
+int sv_verbs_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct sv_qp **qp)
 {
-	int error = sv_runtime_activate();
+	bool raw = attr->qp_type == IBV_QPT_RAW_PACKET;
+	int error = raw ? sv_raw_check_device(sv_context_of(context)->device) : 0;
 
-	if (error)
+	if (error || (error = sv_runtime_activate()))
 		return error;
 	if (attr->qp_type == IBV_QPT_XRC_RECV)
 		return sv_target_create(&sv_rt.datapath.xrc, context, attr, qp);
@@ -26,9 +27,11 @@ static int create_in_runtime(struct ibv_context *context, struct ibv_qp_init_att
 	if (error)
 		return error;
 	/* It may be the first in its shard. */
-	if ((error = sv_runtime_activate()) || ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
-						(error = sv_builder_install(*qp, attr->send_ops_flags))))
-		sv_qp_destroy(*qp);
+	if ((error = sv_runtime_activate()) ||
+	    ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
+	     (error = sv_builder_install(*qp, attr->send_ops_flags))) ||
+	    (raw && (error = sv_raw_qp_open(*qp, attr))))
+		sv_verbs_end_qp(*qp);
 	return error;
 }
 
@@ -56,7 +59,7 @@ static struct ibv_qp *create(const char *verb, struct ibv_context *context, stru
 	sv_held_back_describe(0, (uint64_t)cap->max_send_wr + cap->max_recv_wr + cap->max_send_sge + cap->max_recv_sge +
 					 cap->max_inline_data);
 	if (!error && !(error = check_parts(verb, attr)))
-		error = create_in_runtime(context, attr, &qp);
+		error = sv_verbs_create_qp(context, attr, &qp);
 	sv_trace_new_qp(attr->qp_type, &attr->cap);
 	return sv_call_end_with(verb, error, qp);
 }
@@ -200,20 +203,23 @@ void sv_verbs_end_qp(struct sv_qp *qp)
 		return;
 	}
 	sv_groups_detach_all(&sv_rt.mcast, qp);
+	if (qp->raw)
+		sv_raw_qp_close(qp);
 	sv_builder_destroy(qp);
 	sv_qp_destroy(qp);
 }
 
-SV_EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
+int sv_verbs_destroy_qp(const char *verb, struct ibv_qp *ibv)
 {
 	sv_vendor_hold(ibv);
 	struct sv_qp *qp = sv_qp_of(ibv);
 	struct consumers locked = lock_consumers(qp);
-	int error = sv_call_begin(__func__, ibv);
+	int error = sv_call_begin(verb, ibv);
 
 	if (!error && qp->object.users)
-		error = sv_refuse(sv_thread_why(), SV_IN_USE, "QP %u is still attached to %u multicast groups",
-				  ibv->qp_num, qp->object.users);
+		error = sv_refuse(sv_thread_why(), SV_IN_USE, "QP %u is still attached to %u %s", ibv->qp_num,
+				  qp->object.users,
+				  qp->raw ? "flow rules or entries of indirection tables" : "multicast groups");
 	/* Once it is reset it makes no more completions or events, so the CQs need not be held for the wait. */
 	if (!error && !qp->xrcd && !sv_object_is_inherited(qp->adapter, &qp->object))
 		modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE, true);
@@ -225,7 +231,12 @@ SV_EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 		sv_qp_await_acknowledgements(qp);
 		sv_verbs_end_qp(qp);
 	}
-	return sv_vendor_release(ibv, SV_VENDOR_DESTROYED, sv_call_end(__func__, error));
+	return sv_vendor_release(ibv, SV_VENDOR_DESTROYED, sv_call_end(verb, error));
+}
+
+SV_EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	return sv_verbs_destroy_qp(__func__, qp);
 }
 
 SV_EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)

@@ -4,6 +4,7 @@
 struct sv_object *sv_subject_object(struct sv_subject subject)
 {
 	static const size_t offsets[] = {
+		[SV_KIND_AUXILIARY] = offsetof(struct sv_auxiliary, object),
 		[SV_KIND_QP] = offsetof(struct sv_qp, object),
 		[SV_KIND_SRQ] = offsetof(struct sv_srq, object),
 		[SV_KIND_MW] = offsetof(struct sv_mw, object),
@@ -29,6 +30,8 @@ int sv_subject_device(struct sv_subject subject)
 	switch (subject.kind) {
 	case SV_SUBJECT_CONTEXT:
 		return sv_context_of(subject.ibv)->device->index;
+	case SV_KIND_AUXILIARY:
+		return sv_context_of(((struct sv_auxiliary *)subject.ibv)->context)->device->index;
 	/* Each of these begins with its context. */
 	case SV_KIND_QP:
 	case SV_KIND_SRQ:

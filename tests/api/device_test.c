@@ -97,18 +97,21 @@ TEST(device_has_the_default_pkey)
 	EQ(ibv_query_pkey(here.ctx, 0, 0, &pkey), -1);
 }
 
-TEST(device_refuses_absent_features)
+TEST(device_has_raw_packets_only_on_ethernet)
 {
 	struct ibv_qp_init_attr raw = { .send_cq = here.cq, .recv_cq = here.cq, .qp_type = IBV_QPT_RAW_PACKET };
 	struct ibv_wq_init_attr wq = { .wq_type = IBV_WQT_RQ, .max_wr = 1, .max_sge = 1, .pd = here.pd, .cq = here.cq };
 
+	EQ(device_attr_ex().raw_packet_caps != 0, is_ethernet());
+	EQ((here.dev.device_cap_flags & IBV_DEVICE_MANAGED_FLOW_STEERING) != 0, is_ethernet());
+	if (is_ethernet())
+		return;
 	REFUSED(ibv_create_qp(here.pd, &raw), EOPNOTSUPP);
+	CHECK(strstr(case_output(), "raw packets need an Ethernet port"));
 	REFUSED(ibv_create_wq(here.ctx, &wq), EOPNOTSUPP);
 	REFUSED(ibv_create_rwq_ind_table(here.ctx, &(struct ibv_rwq_ind_table_init_attr){ 0 }), EOPNOTSUPP);
 	REFUSED(ibv_create_flow(plain_qp(here.pd, here.cq, IBV_QPT_UD), &(struct ibv_flow_attr){ 0 }), EOPNOTSUPP);
 	REFUSED(ibv_create_counters(here.ctx, &(struct ibv_counters_init_attr){ 0 }), EOPNOTSUPP);
-	REFUSED(ibv_reg_dmabuf_mr(here.pd, 0, 1, 0, scratch_file(), 0), EOPNOTSUPP);
-	REFUSED(ibv_import_device(dup(here.ctx->cmd_fd)), EOPNOTSUPP);
 }
 
 /* The other side's context, in this process or not, is untouched by it. */

@@ -9,7 +9,7 @@ from pathlib import Path
 
 DEVICE = "base packet congestion core os link diag device"
 DATAPATH = f"{DEVICE} engine link/shm link/roce xrc datapath"
-PROCESS = f"{DATAPATH} cm mcast cma chaos strict inject live sysfs quirks process"
+PROCESS = f"{DATAPATH} cm mcast flow raw import dmabuf cma chaos strict inject live sysfs quirks process"
 # A folder may include itself, and these folders or files.
 MAY_INCLUDE = {
     "base": "",
@@ -19,6 +19,7 @@ MAY_INCLUDE = {
     "engine": "base packet congestion core",
     "chaos": "base packet core engine",
     "cm": "base packet",
+    "flow": "base",
     "os": "base",
     "diag": "base packet core os",
     "link": "base os",
@@ -30,12 +31,15 @@ MAY_INCLUDE = {
     "xrc": f"{DEVICE} engine link/shm",
     "datapath": DATAPATH,
     "mcast": DATAPATH,
+    "raw": f"{DATAPATH} flow",
+    "import": DATAPATH,
+    "dmabuf": "base core os",
     "cma": f"{DATAPATH} cm",
     "strict": DATAPATH,
     "inject": f"{DATAPATH} chaos strict",
     "live": f"{DATAPATH} inject",
     "process": PROCESS,
-    "verbs": "base core engine os diag device xrc datapath mcast chaos strict inject quirks process",
+    "verbs": "base core engine os diag device xrc datapath mcast raw import dmabuf chaos strict inject quirks process",
     "rdmacm": "base os process/private.h",
     "mlx5": "base os verbs/vendor.h verbs/stubs.h",
     "rsocket": "base os",
@@ -48,7 +52,7 @@ MAY_INCLUDE = {
     "selftest": "",
 }
 OWN_THE_GLOBAL = ["process", "verbs"]
-PURE = ["base", "packet", "congestion", "core", "engine", "chaos", "cm"]
+PURE = ["base", "packet", "congestion", "core", "engine", "chaos", "cm", "flow"]
 PURE_MAY_CALL = re.compile(
     r"(__)?(mem\w+|str(n?len|n?cmp|r?chr|c?spn|str)|v?snprintf|bcmp|inet_ntop|qsort|bsearch)(_chk)?"
     r"|malloc|calloc|realloc|free|aligned_alloc|posix_memalign"

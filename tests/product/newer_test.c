@@ -49,10 +49,10 @@ static void a_buffer_registers_within_its_bounds_and_pd(sv_unused void **state)
 
 static void absent_calls_refuse_in_their_own_style(sv_unused void **state)
 {
-	int (*speed)(struct ibv_context *, uint32_t, uint64_t *) = find("ibv_query_port_speed", "IBVERBS_1.16");
+	int (*destroy)(void *) = find("ibv_destroy_comp_cntr", "IBVERBS_1.18");
 	void *(*counter)(struct ibv_context *, void *) = find("ibv_create_comp_cntr", "IBVERBS_1.18");
 
-	assert_int_equal(speed(context, 1, &(uint64_t){ 0 }), EOPNOTSUPP);
+	assert_int_equal(destroy(NULL), EOPNOTSUPP);
 	errno = 0;
 	assert_true(!counter(context, NULL) && errno == EOPNOTSUPP);
 }

@@ -10,10 +10,11 @@ sv_patience=280
 
 sv_run suite softverbs run "$@" -- "$SV_SOURCE/tools/pyverbs-suite" --dev softverbs0 --timeout 100
 tail -n 1 suite.log
-sv_expect suite '^1[4-9][0-9] passed, 0 failed'
+sv_expect suite ' passed, 0 failed'
+read -r passed _ < <(tail -n 1 suite.log)
+((passed >= ($# ? 157 : 145))) || sv_fail "only $passed passed"
 
-# A test may be skipped only for a feature that docs/verbs.md lists as absent, for huge pages or a GPU, or for needing
-# the other link layer.
-excused='test_flow|test_rss|raw_qp|dmabuf|huge|test_import_dm|test_shared_pd'
-(($#)) || excused+='|test_create_ah_roce'
+# A test may be skipped only for huge pages or a GPU, or for needing the other link layer.
+excused='dmabuf|huge'
+(($#)) || excused+='|test_create_ah_roce|test_flow|test_rss|raw_qp'
 ! grep -P '\tskip\t' suite.log | grep -Ev "^\S*($excused)" || sv_fail "those tests should not be skipped"

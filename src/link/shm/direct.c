@@ -63,7 +63,7 @@ static bool overlaps(const struct iovec *piece, uint64_t address, uint64_t lengt
 static bool copy_within(uint64_t address, uint64_t length, bool write, const struct iovec *pieces, unsigned count)
 {
 	for (unsigned i = 0; i < count; i++)
-		if (pieces[i].iov_base == SV_NOWHERE || overlaps(&pieces[i], address, length))
+		if (!sv_is_address(pieces[i].iov_base) || overlaps(&pieces[i], address, length))
 			return false;
 	return write ? sv_copy_gather((void *)address, pieces, count) : sv_copy_scatter(pieces, count, (void *)address);
 }
@@ -148,7 +148,7 @@ bool sv_direct_copy(struct sv_peer *peer, const struct sv_remote_range *range, e
 		return false;
 	if (peer->local)
 		return copy_locally(peer, &snapshot, range, write, pieces, count);
-	if (peer->mappings && length >= WORTH_SPLITTING && count == 1 && pieces->iov_base != SV_NOWHERE &&
+	if (peer->mappings && length >= WORTH_SPLITTING && count == 1 && sv_is_address(pieces->iov_base) &&
 	    (mapping = sv_mapped_search(peer, &snapshot, length)) &&
 	    sv_min(snapshot.address + length, mapping->end) - sv_max(snapshot.address, mapping->start) >=
 		    WORTH_SPLITTING)

@@ -156,7 +156,7 @@ bool sv_mapped_copy(struct sv_peer *peer, const struct sv_key_snapshot *snapshot
 	for (const struct iovec *piece = pieces; done && piece < pieces + count; at += piece++->iov_len) {
 		char *to = write ? at : piece->iov_base, *from = write ? piece->iov_base : at;
 
-		done = piece->iov_base != SV_NOWHERE &&
+		done = sv_is_address(piece->iov_base) &&
 		       ((piece->iov_len - 1 < SLICE && sv_restartable_copy(to, from, piece->iov_len, allowed)) ||
 			copy_in_slices(to, from, piece->iov_len, allowed));
 	}

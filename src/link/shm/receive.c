@@ -41,7 +41,8 @@ static bool can_step_aside(const struct sv_pkt *pkt)
 	unsigned transport = pkt->opcode & SV_TRANSPORT_MASK;
 
 	return !(pkt->flags & SV_PKT_BY_REF) &&
-	       (transport == SV_UD || transport == SV_UC || (transport == SV_XRC && (pkt->flags & SV_PKT_FROM_WIRE)));
+	       (transport == SV_UD || transport == SV_UC || pkt->opcode == SV_NOTE_FRAME ||
+		(transport == SV_XRC && (pkt->flags & SV_PKT_FROM_WIRE)));
 }
 
 /* False if it stays in the ring. Once the ring has waited for long enough, none does until it has been empty. */

@@ -1,0 +1,1 @@
+sv_fuzz_target(flow SOURCES flow.c LIBRARIES sv_flow)
