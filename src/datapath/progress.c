@@ -68,44 +68,44 @@ sv_noinline void sv_progress_wake(struct sv_io *leader)
 		sv_progress_announce(leader);
 }
 
-static unsigned receive_local(struct sv_peer *peer)
+static bool receive_local(struct sv_peer *peer)
 {
-	unsigned frames = !peer->shm->receiving && sv_rx_cursor_has_frame(peer->cursor) ? sv_fastpath_receive(peer) : 0;
-
-	if (peer->shm->acks_to_weigh)
-		sv_shm_send_due_acks(peer->shm, false);
-	return frames;
+	if (peer->shm->receiving || !sv_rx_cursor_has_frame(peer->cursor) || !sv_fastpath_receive(peer))
+		return false;
+	sv_shm_send_due_acks(peer->shm, false);
+	return true;
 }
 
 /* What a group sends to itself it receives at once, which spares the thread. */
-static sv_noinline void serve_local(struct sv_io *leader)
+static sv_noinline void serve_local(const struct sv_io *io, const struct sv_io *leader)
 {
-	for (unsigned round = 0, frames = 1; frames && round < LOCAL_ROUNDS; round++) {
-		frames = 0;
-		SV_FOR_GROUP (io, leader) {
-			for (const struct sv_peer *peer = io->shm.touched; peer; peer = peer->next_touched)
-				if (peer->local && sv_io_leader(sv_io_of_shm(peer->local->shm)) == leader)
-					frames += receive_local(peer->local);
+	for (struct sv_peer *peer = io->shm.touched; peer; peer = peer->next_touched) {
+		bool busy = peer->local && sv_io_leader(sv_io_of_shm(peer->local->shm)) == leader;
+
+		for (unsigned round = 0; busy && round < LOCAL_ROUNDS; round++) {
+			busy = receive_local(peer->local);
+			busy |= receive_local(peer);
 		}
 	}
 }
 
 sv_noinline void sv_progress_flush_group(struct sv_io *leader, bool idle)
 {
-	bool local = false, asleep = sv_progress_state(leader) == SV_THREAD_ASLEEP, needed = false;
+	bool asleep = sv_progress_state(leader) == SV_THREAD_ASLEEP, needed = false;
 
 	SV_FOR_GROUP (io, leader) {
+		if (sv_likely(!sv_shm_needs_flush(&io->shm, idle)))
+			continue;
 		if (io->shm.acks_to_weigh || (idle && io->shm.owing))
 			sv_shm_send_due_acks(&io->shm, idle);
-		local |= io->shm.touched_local;
+		if (io->shm.touched_local)
+			serve_local(io, leader);
 	}
-	if (local)
-		serve_local(leader);
-	SV_FOR_GROUP (io, leader) {
+	SV_FOR_GROUP (io, leader)
 		if (io->shm.touched)
 			sv_shm_wake_peers(&io->shm);
-		needed |= asleep && sv_io_needs_thread(io, leader->progress.wake_at);
-	}
+	for (const struct sv_io *io = leader; io && asleep; io = io->next)
+		needed |= sv_io_needs_thread(io, leader->progress.wake_at);
 	if (leader->wire) {
 		sv_wire_flush(leader->wire, idle);
 		needed |= asleep && sv_wire_owes(leader->wire);
