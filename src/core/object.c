@@ -1,4 +1,5 @@
 /* What all verbs objects share: their count against the device's limits, and who holds whom. */
+#include "base/alloc.h"
 #include "core/diagnostics.h"
 #include "core/qp.h"
 
@@ -39,7 +40,8 @@ void *sv_object_create(struct ibv_context *ibv_context, enum sv_kind kind, size_
 			return NULL;
 		}
 	}
-	structure = calloc(1, size);
+	structure = kind == SV_KIND_QP || kind == SV_KIND_CQ || kind == SV_KIND_SRQ ? sv_calloc_lines(size)
+										    : calloc(1, size);
 	if (!structure || (adapter->diagnosed && !sv_diagnostics_of((struct sv_object *)(structure + offset)))) {
 		free(structure);
 		*error = sv_refuse(sv_why(adapter), SV_NO_MEMORY, "cannot allocate %zu bytes", size);

@@ -6,6 +6,8 @@
  */
 #include "core/tags.h"
 
+#include "base/alloc.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -34,14 +36,14 @@ struct sv_tags {
 int sv_tags_create(struct sv_adapter *adapter, uint32_t capacity, struct sv_tags **made)
 {
 	uint32_t buckets = (uint32_t)sv_max(2 * (uint64_t)sv_power_of_two_at_least(capacity), 16);
-	struct sv_tags *tags = calloc(1, sizeof(*tags));
+	struct sv_tags *tags = sv_calloc_lines(sizeof(*tags));
 
 	if (tags) {
 		tags->capacity = capacity;
 		tags->index_mask = sv_power_of_two_at_least(capacity + 1) - 1;
 		tags->bucket_shift = 64 - (uint32_t)__builtin_ctz(buckets);
-		tags->entries = calloc(capacity + (size_t)1, sizeof(*tags->entries));
-		tags->buckets = calloc(buckets, sizeof(*tags->buckets));
+		tags->entries = sv_calloc_lines((capacity + (size_t)1) * sizeof(*tags->entries));
+		tags->buckets = sv_calloc_lines(buckets * sizeof(*tags->buckets));
 		tags->classes = calloc(capacity, sizeof(*tags->classes));
 	}
 	if (!tags || !tags->entries || !tags->buckets || !tags->classes) {

@@ -87,7 +87,8 @@ static int take_response(struct sv_qp *qp, const struct sv_wqe *wqe, const struc
 	*ends = *psns == part_left || done_psns + *psns == wqe->psns;
 	if (atomic)
 		return store(qp, wqe, 0, &pkt->value, sizeof(pkt->value));
-	if (*psns > sv_min(pkt->mtu ? part_left : 1, sv_psn_span(pkt->psn, qp->req.highest)) ||
+	if ((pkt->mtu && !sv_check_path_mtu(qp->record, pkt->mtu, wqe->length)) ||
+	    *psns > sv_min(pkt->mtu ? part_left : 1, sv_psn_span(pkt->psn, qp->req.highest)) ||
 	    pkt->length != sv_min(remaining, (uint64_t)*psns << qp->mtu_shift))
 		return sv_refuse(sv_why(qp->adapter), SV_BAD_RESPONSE,
 				 "a response has %u bytes, with %u still to come; path_mtu is %u bytes here, and may "

@@ -46,7 +46,9 @@ static sv_noinline enum verdict check_length(struct sv_qp *qp, const struct sv_p
 {
 	uint32_t mtu = 1U << qp->mtu_shift, length = traits & SV_IS_READ ? pkt->dma_length : pkt->length;
 
-	if (pkt->mtu && !sv_check_path_mtu(qp->record, pkt->mtu, traits & SV_ENDS ? length : UINT32_MAX))
+	/* A READ request shows nothing of its MTU. The completer finds that the responses do not fit. */
+	if (pkt->mtu && !(traits & SV_IS_READ) &&
+	    !sv_check_path_mtu(qp->record, pkt->mtu, traits & SV_ENDS ? length : UINT32_MAX))
 		return REFUSE(qp, INVALID, "the path MTUs differ: path_mtu is %u bytes at QP %u, and %u at QP %u",
 			      sv_mtu_bytes(sv_min(pkt->mtu, IBV_MTU_4096)), pkt->src_qp, mtu, qp->ibv.qp_num);
 	if ((!pkt->mtu && pkt->length > mtu) || (!(traits & SV_ENDS) && (!pkt->length || pkt->length % mtu)))

@@ -2,6 +2,7 @@
  * ibv_wr_*. The calls only gather a chain of ordinary requests, without the shard's lock; ibv_wr_complete() posts it
  * as ibv_post_send() would, whole or not at all.
  */
+#include "base/alloc.h"
 #include "base/names.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
@@ -326,11 +327,11 @@ int sv_builder_install(struct sv_qp *qp, uint64_t send_ops_flags)
 	}
 	if ((error = sv_check_mask(qp->adapter, SV_UNSUPPORTED, "send_ops_flags", send_ops_flags, possible)))
 		return error;
-	builder = calloc(1, sizeof(*builder));
+	builder = sv_calloc_lines(sizeof(*builder));
 	if (builder) {
 		builder->room = cap->max_send_wr;
 		builder->stride = sizeof(struct draft) + data;
-		builder->drafts = malloc((builder->room + (size_t)1) * builder->stride);
+		builder->drafts = sv_malloc_lines((builder->room + (size_t)1) * builder->stride);
 	}
 	if (!builder || !builder->drafts) {
 		free(builder);

@@ -39,8 +39,8 @@ static void expect_failure_before(unsigned followers, struct link *link, enum ro
 		status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR;
 
 	add_random_ops(burst, link, followers);
-	/* The bad lkey of a READ or atomic shows only with the response, so it stops only what waits for that. */
-	if (followers && culprit->bad_lkey)
+	/* A bad lkey or MTU of a READ or atomic shows only with the response, so it stops only what waits for that. */
+	if (followers && (culprit->bad_lkey || status == IBV_WC_BAD_RESP_ERR))
 		culprit[1].flags |= IBV_SEND_FENCE;
 	end_burst(burst, link);
 	/* Receives that no message will take are posted only where a flush will end them. */
@@ -154,12 +154,13 @@ static void no_receive(struct link *link, enum role from)
 	expect_failure(link, from, &burst, IBV_WC_RNR_RETRY_EXC_ERR);
 }
 
-/* Packets do not say what their MTU is, so only the length of one shows it. A READ request shows nothing. */
+/* Packets do not say what their MTU is, so only the length of one shows it. For a READ that is a response. */
 static void wrong_mtu(struct link *link, enum role from)
 {
 	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM };
 	struct terms terms = fresh_terms(link);
 	enum ibv_mtu other = IBV_MTU_256 + (link->mtu + draw(4)) % 5;
+	bool read = !draw(4);
 	struct burst burst;
 
 	if (am(from))
@@ -167,9 +168,9 @@ static void wrong_mtu(struct link *link, enum role from)
 	reconnect(link, terms);
 	begin_burst(&burst);
 	add_op(&burst, opcodes[draw(COUNT(opcodes))], 256);
-	add_op(&burst, opcodes[draw(COUNT(opcodes))],
+	add_op(&burst, read ? IBV_WR_RDMA_READ : opcodes[draw(COUNT(opcodes))],
 	       (128U << (other < link->mtu ? other : link->mtu)) + 1 + draw(2) * draw(20000));
-	expect_failure(link, from, &burst, IBV_WC_REM_INV_REQ_ERR);
+	expect_failure(link, from, &burst, read ? IBV_WC_BAD_RESP_ERR : IBV_WC_REM_INV_REQ_ERR);
 }
 
 /* Repeats the burst's one request, so that whatever remembers keys and rights has seen it succeed. */
