@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "diag/text_file.h"
 
+#include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdatomic.h>
@@ -85,6 +86,7 @@ static bool parse(const char *file, struct sv_slice rest, char *error, size_t si
 		if (!made) {
 			snprintf(error, size, "%s: line %u: '%s' %s", file, number, sv_slice_show(word).text,
 				 wrong ? wrong : "does not fit in memory");
+			errno = wrong ? EINVAL : ENOMEM;
 			return false;
 		}
 		*made = found;
@@ -108,6 +110,8 @@ static bool load(struct sv_slice name, char *error, size_t size)
 	if (err)
 		snprintf(error, size, "cannot read the suppressions in %s: %s", path, strerror(err));
 	free(buffer);
+	if (err)
+		errno = err;
 	return good;
 }
 

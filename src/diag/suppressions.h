@@ -8,7 +8,7 @@
 
 /*
  * Reads the files, which are joined by commas, in place of those read before; NULL for none. Not while findings are
- * reported. On failure `error` names the file and the line.
+ * reported. On failure `error` names the file and the line, and errno is set.
  */
 bool sv_suppressions_load(const char *files, char *error, size_t size);
 

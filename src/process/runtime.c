@@ -114,8 +114,9 @@ static int read_settings(void)
 	sv_log_open(settings);
 	/* A plain run has no finding, but is spared the refusals that well-known libraries expect. */
 	if (!sv_suppressions_load(settings->strict || settings->suppress ? settings->suppress : SV_KNOWN_SUPPRESSIONS,
-				  error, sizeof(error)) ||
-	    !sv_chaos_parse(settings->chaos, &sv_rt.inject.chaos.behaviours, error, sizeof(error)) ||
+				  error, sizeof(error)))
+		return sv_refuse(sv_thread_why(), errno == ENOMEM ? SV_NO_MEMORY : SV_BAD_ARGUMENT, "%s", error);
+	if (!sv_chaos_parse(settings->chaos, &sv_rt.inject.chaos.behaviours, error, sizeof(error)) ||
 	    (!sv_rt.live.used && !sv_faults_parse(settings->fault, &sv_rt.inject.faults, error, sizeof(error))) ||
 	    (settings->profile && !sv_profile_load(settings->profile, &limits, error, sizeof(error))))
 		return sv_refuse(sv_thread_why(), SV_BAD_ARGUMENT, "%s", error);
