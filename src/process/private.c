@@ -26,11 +26,19 @@ static int enter(const char *call)
 	return sv_call_fault(call);
 }
 
+static bool asks_for_a_port(const char *call)
+{
+	return call &&
+	       (!strcmp(call, "rdma_bind_addr") || !strcmp(call, "rdma_listen") || !strcmp(call, "rdma_create_ep"));
+}
+
 static int check_use(const char *call, const struct rdma_cm_id *public)
 {
 	const struct sv_cma_id *id = sv_cma_id_of((struct rdma_cm_id *)public);
 	char name[32];
 
+	if (public && asks_for_a_port(call))
+		sv_held_back_describe(public->ps, 0);
 	if (!sv_rt.node.settings.strict || !public ||
 	    (!sv_object_tombstone(&id->object) && id->phase != SV_CMA_ID_INHERITED))
 		return 0;
@@ -47,12 +55,6 @@ static void explain(const char *call, int error)
 static void trace_event(const struct rdma_cm_event *event, const char *name)
 {
 	sv_trace_cm_event(name, event->status, event->id);
-}
-
-static bool asks_for_a_port(const char *call)
-{
-	return call &&
-	       (!strcmp(call, "rdma_bind_addr") || !strcmp(call, "rdma_listen") || !strcmp(call, "rdma_create_ep"));
 }
 
 static void leave(const char *call, int error)
