@@ -12,6 +12,7 @@ static const struct subcommand {
 	{ "run", sv_cli_run, "run a program with a software RDMA device" },
 	{ "ls", sv_cli_ls, "list a fabric's processes, queues, regions and listeners" },
 	{ "top", sv_cli_top, "show live rates, RNRs, retries and errors" },
+	{ "fault", sv_cli_fault, "set or clear faults in running programs" },
 	{ "sysfs", sv_cli_sysfs, "print a directory like /sys that shows the device" },
 	{ "profile", sv_cli_profile, "print a real adapter's limits as a profile" },
 	{ "doctor", sv_cli_doctor, "check what this machine allows, and run a self-test" },

@@ -73,7 +73,7 @@ static void report_join(struct sv_cma_id *id, const struct sv_cma_group *group, 
 				      .traffic_class = id->type_of_service },
 			     .dlid = group->lid,
 			     .is_global = 1,
-			     .port_num = 1 },
+			     .port_num = id->endpoint.id.port_num },
 		.qp_num = SV_MULTICAST_QP,
 		.qkey = RDMA_UDP_QKEY,
 	};

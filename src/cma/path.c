@@ -45,7 +45,7 @@ static void set_ends(struct sv_cma_id *id, const uint8_t local[16], const uint8_
 								: remote,
 	       sizeof(shown->dgid));
 	shown->pkey = htobe16(SV_CMA_PKEY);
-	id->endpoint.id.port_num = 1;
+	id->endpoint.id.port_num = sv_first_plugged_port(&id->cma->node->adapter.limits);
 }
 
 void sv_cma_path_choose(struct sv_cma_id *id)
@@ -187,7 +187,7 @@ struct ibv_ah_attr sv_cma_path_to_ah(const struct sv_cma_id *id)
 		.dlid = be16toh(path->dlid),
 		.sl = path->sl,
 		.is_global = id->device->ethernet,
-		.port_num = 1,
+		.port_num = id->endpoint.id.port_num,
 	};
 }
 
@@ -195,7 +195,7 @@ static int attributes_for_init(const struct sv_cma_id *id, struct ibv_qp_attr *a
 {
 	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 
-	attr->port_num = 1;
+	attr->port_num = id->endpoint.id.port_num;
 	if (sv_cma_is_datagram(id)) {
 		attr->qkey = RDMA_UDP_QKEY;
 		return mask | IBV_QP_QKEY;

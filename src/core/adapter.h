@@ -60,7 +60,7 @@ struct sv_gid {
 	uint32_t ifindex;
 };
 
-/* A device and its one port. */
+/* A device and its ports, which all have the same addresses. */
 struct sv_device {
 	struct ibv_device ibv;
 	char provider_padding[256]; /* vendor libraries read what they take to follow an ibv_device */
@@ -73,6 +73,11 @@ struct sv_device {
 	enum ibv_mtu active_mtu;
 	struct sv_gid gids[SV_MAX_GIDS];
 	uint32_t objects[SV_KINDS];
+	/*
+	 * A QP on an unplugged port points at a copy of its device that is down, so the data path has nothing more to
+	 * test. The copy's `plugged` leads back. Both may be NULL.
+	 */
+	struct sv_device *unplugged, *plugged;
 };
 
 struct sv_context {
@@ -120,6 +125,8 @@ struct sv_adapter_ops {
 	void (*cover)(struct sv_mr *mr, const struct sv_region *region);
 	/* Fills in where a path leads. */
 	void (*route)(struct sv_device *device, struct sv_route *route);
+	/* May be NULL. For an explanation: whether a path on the wire leads through a router. */
+	bool (*is_routed)(const struct sv_path *path);
 	/* Chooses a connected QP's `link_caps` for its route. */
 	void (*connect)(struct sv_qp *qp);
 	/* May be NULL. True leaves the flush of a QP in ERR to the host, which calls sv_qp_flush() again later. */

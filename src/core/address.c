@@ -32,7 +32,7 @@ int sv_check_port_of(struct sv_adapter *adapter, const char *name, uint32_t port
 
 int sv_check_port(struct sv_adapter *adapter, const char *name, uint32_t port)
 {
-	return sv_check_port_of(adapter, name, port, 1);
+	return sv_check_port_of(adapter, name, port, adapter->limits.phys_port_cnt);
 }
 
 static int with_gid_table(const struct sv_device *device, int error)

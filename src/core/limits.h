@@ -1,4 +1,5 @@
-/* What the device allows, and what it refuses. A profile overlays the defaults, and may only lower a limit. */
+/* What the device allows, and what it refuses. A profile overlays the defaults, and but for adding ports may only lower
+ * a limit. */
 #pragma once
 
 #include "base/compiler.h"
@@ -8,6 +9,7 @@
 #define SV_MAX_RD_ATOMIC 16
 #define SV_MAX_GIDS 32
 #define SV_MAX_TAG_SGE 4
+#define SV_MAX_PORTS 8
 #define SV_MAX_FLOWS 4096
 #define SV_MAX_RATE_KBPS 100000000
 
@@ -18,6 +20,8 @@
 struct sv_limits {
 	uint32_t vendor_id, vendor_part_id;
 	uint32_t max_qp, max_qp_wr, max_sge, max_sge_rd, max_inline_data, max_qp_rd_atom;
+	uint32_t max_inline_data_ud;
+	uint32_t phys_port_cnt, ports_down; /* the second has a bit for each, the lowest for port 1 */
 	uint32_t max_cq, max_cqe;
 	uint32_t max_pd, max_mr, max_mw, max_ah;
 	uint32_t max_srq, max_srq_wr, max_srq_sge; /* max_srq 0: no SRQs */
@@ -39,3 +43,22 @@ struct sv_limits {
 };
 
 extern const struct sv_limits sv_default_limits;
+
+static inline uint32_t sv_max_inline(const struct sv_limits *limits, bool datagram)
+{
+	return (uint32_t)sv_min(limits->max_inline_data, datagram ? limits->max_inline_data_ud : UINT32_MAX);
+}
+
+/* Whether the profile leaves this port without a cable. */
+static inline bool sv_port_is_unplugged(const struct sv_limits *limits, unsigned port)
+{
+	return port >= 1 && port <= SV_MAX_PORTS && (limits->ports_down >> (port - 1) & 1);
+}
+
+/* The port that rdma_cm uses. */
+static inline uint8_t sv_first_plugged_port(const struct sv_limits *limits)
+{
+	unsigned port = (unsigned)__builtin_ctz(~limits->ports_down) + 1;
+
+	return port <= limits->phys_port_cnt ? (uint8_t)port : 1;
+}

@@ -42,6 +42,13 @@ int sv_qp_check_extensions(struct sv_adapter *adapter, const struct ibv_qp_init_
 						: 0);
 }
 
+static int refuse_other_device(struct sv_why *why, const char *name, const struct ibv_context *its,
+			       const struct ibv_context *context)
+{
+	return sv_refuse(why, SV_BAD_ARGUMENT, "%s is of another context: it is %s's, and the QP is for %s", name,
+			 its->device->name, context->device->name);
+}
+
 static int check_objects(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 {
 	struct sv_adapter *adapter = sv_adapter_of(context);
@@ -55,14 +62,20 @@ static int check_objects(struct ibv_context *context, const struct ibv_qp_init_a
 			       ? sv_refuse(why, SV_BAD_ARGUMENT,
 					   "an RSS QP has no queues, so it takes no CQ, srq or cap")
 			       : 0;
+	if (attr->send_cq && attr->send_cq->context->device != context->device)
+		return refuse_other_device(why, "send_cq", attr->send_cq->context, context);
 	if (!attr->send_cq || attr->send_cq->context != context)
 		return sv_refuse(why, SV_BAD_ARGUMENT, "send_cq is NULL or of another context");
 	if (attr->qp_type == IBV_QPT_XRC_SEND)
 		return 0;
+	if (attr->recv_cq && attr->recv_cq->context->device != context->device)
+		return refuse_other_device(why, "recv_cq", attr->recv_cq->context, context);
 	if (!attr->recv_cq || attr->recv_cq->context != context)
 		return sv_refuse(why, SV_BAD_ARGUMENT, "recv_cq is NULL or of another context");
 	if (!srq)
 		return 0;
+	if (srq->ibv.context->device != context->device)
+		return refuse_other_device(why, "srq", srq->ibv.context, context);
 	if (srq->ibv.context != context)
 		return sv_refuse(why, SV_BAD_ARGUMENT, "srq is of another context");
 	if (srq->type == IBV_SRQT_XRC || (srq->type == IBV_SRQT_TM && attr->qp_type != IBV_QPT_RC))
@@ -72,9 +85,10 @@ static int check_objects(struct ibv_context *context, const struct ibv_qp_init_a
 	return sv_object_check_own(adapter, &srq->object, "srq");
 }
 
-static int check_caps(struct sv_adapter *adapter, const struct ibv_qp_cap *cap)
+static int check_caps(struct sv_adapter *adapter, enum ibv_qp_type type, const struct ibv_qp_cap *cap)
 {
 	const struct sv_limits *limits = &adapter->limits;
+	uint32_t most_inline = sv_max_inline(limits, type == IBV_QPT_UD);
 	int error;
 
 	if ((error = sv_check_limit(adapter, "cap.max_send_wr", cap->max_send_wr, "max_qp_wr", limits->max_qp_wr)) ||
@@ -82,8 +96,10 @@ static int check_caps(struct sv_adapter *adapter, const struct ibv_qp_cap *cap)
 	    (error = sv_check_limit(adapter, "cap.max_send_sge", cap->max_send_sge, "max_sge", limits->max_sge)) ||
 	    (error = sv_check_limit(adapter, "cap.max_recv_sge", cap->max_recv_sge, "max_sge", limits->max_sge)))
 		return error;
-	return sv_check_limit(adapter, "cap.max_inline_data", cap->max_inline_data, "the device's limit",
-			      limits->max_inline_data);
+	return sv_check_limit(adapter, "cap.max_inline_data", cap->max_inline_data,
+			      most_inline < limits->max_inline_data ? "the device's limit for IBV_QPT_UD"
+								    : "the device's limit",
+			      most_inline);
 }
 
 /* A QP with no receive queue ignores what is asked for one. */
@@ -104,7 +120,7 @@ int sv_qp_check_attr(struct ibv_context *context, const struct ibv_qp_init_attr_
 
 	if ((error = sv_qp_check_extensions(adapter, attr)) || (error = check_objects(context, attr)))
 		return error;
-	return check_caps(adapter, &cap);
+	return check_caps(adapter, attr->qp_type, &cap);
 }
 
 static int create_queues(struct sv_qp *qp, struct ibv_qp_cap *cap, bool receives)
@@ -120,7 +136,7 @@ static int create_queues(struct sv_qp *qp, struct ibv_qp_cap *cap, bool receives
 	cap->max_recv_wr = sv_queue_depth(adapter, cap->max_recv_wr, adapter->limits.max_qp_wr);
 	cap->max_send_sge = (uint32_t)sv_max(cap->max_send_sge, 1);
 	cap->max_recv_sge = receives ? (uint32_t)sv_max(cap->max_recv_sge, 1) : 0;
-	cap->max_inline_data = (uint32_t)sv_min(data, adapter->limits.max_inline_data);
+	cap->max_inline_data = (uint32_t)sv_min(data, sv_max_inline(&adapter->limits, qp->ibv.qp_type == IBV_QPT_UD));
 
 	sq->device_slots = qp->srq && qp->srq->tags ? DEVICE_SLOTS : 0;
 	sq->mask = sv_power_of_two_at_least(cap->max_send_wr + sq->device_slots) - 1;

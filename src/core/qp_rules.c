@@ -124,7 +124,7 @@ static int check_ranges(struct sv_qp *qp, const struct ibv_qp_attr *attr, unsign
 		const char *name;
 		uint32_t value, low, high;
 	} ranges[] = {
-		{ IBV_QP_PORT, "port_num", attr->port_num, 1, 1 },
+		{ IBV_QP_PORT, "port_num", attr->port_num, 1, limits->phys_port_cnt },
 		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, 0 },
 		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, sv_mtu_of(limits->max_mtu) },
 		{ IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, 0xffffff },
@@ -133,7 +133,7 @@ static int check_ranges(struct sv_qp *qp, const struct ibv_qp_attr *attr, unsign
 		  limits->max_qp_rd_atom },
 		{ IBV_QP_PATH_MIG_STATE, "path_mig_state", attr->path_mig_state, IBV_MIG_MIGRATED, IBV_MIG_ARMED },
 		{ IBV_QP_RATE_LIMIT, "rate_limit", attr->rate_limit, 0, SV_MAX_RATE_KBPS },
-		{ IBV_QP_ALT_PATH, "alt_port_num", attr->alt_port_num, 1, 1 },
+		{ IBV_QP_ALT_PATH, "alt_port_num", attr->alt_port_num, 1, limits->phys_port_cnt },
 	};
 
 	for (size_t i = 0; i < SV_COUNT(ranges); i++)

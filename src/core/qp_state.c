@@ -212,6 +212,19 @@ static void enter(struct sv_qp *qp, enum ibv_qp_state to)
 	}
 }
 
+static void move_to_port(struct sv_qp *qp, unsigned port)
+{
+	struct sv_device *device = qp->device->plugged ? qp->device->plugged : qp->device, *copy = device->unplugged;
+
+	qp->device = device;
+	if (!copy || !sv_port_is_unplugged(&qp->adapter->limits, port))
+		return;
+	*copy = *device;
+	copy->down = true;
+	copy->plugged = device;
+	qp->device = copy;
+}
+
 void sv_qp_apply(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
@@ -219,6 +232,8 @@ void sv_qp_apply(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (to == IBV_QPS_SQD && qp->state != IBV_QPS_SQD)
 		qp->attr.en_sqd_async_notify = 0;
 	sv_qp_take_attributes(&qp->attr, attr, mask);
+	if (mask & IBV_QP_PORT)
+		move_to_port(qp, attr->port_num);
 	if (mask & IBV_QP_AV)
 		sv_route_create(qp->device, &attr->ah_attr, &qp->route);
 	if ((mask & IBV_QP_AV) || (to == IBV_QPS_RTR && qp->state == IBV_QPS_INIT)) {

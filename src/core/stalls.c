@@ -1,4 +1,4 @@
-/* Completions stranded in an armed CQ, and the longest RNR timer. */
+/* Completions stranded in an armed CQ, the longest RNR timer, and paths that cannot work. */
 #include "core/stalls.h"
 
 #include "base/names.h"
@@ -8,6 +8,7 @@
 
 enum {
 	STRANDED_SECONDS = 3,
+	FEW_HOPS = 4,       /* as many routers as a path within one site may well have */
 	LONG_RNR_WAITS = 3, /* one or two are usual while a connection starts */
 };
 
@@ -75,4 +76,20 @@ void sv_stall_note_rnr(struct sv_qp *qp, unsigned timer_code)
 	sv_explain(qp->adapter, "%s of %s has met %d RNR waits of 655 ms, the last for %s wr_id %" PRIu64,
 		   sv_qp_name(qp).text, qp->device->ibv.name, LONG_RNR_WAITS, sv_wr_opcode_name(wqe->opcode),
 		   wqe->wr_id);
+}
+
+void sv_stall_add_path(const struct sv_qp *qp)
+{
+	const struct sv_adapter_ops *ops = qp->adapter->ops;
+	const struct sv_path *path = &qp->route.path;
+
+	if (sv_gid_index(qp->device, path->sgid) < 0)
+		sv_why_add(sv_why(qp->adapter),
+			   "\nits source GID, %s, is no longer an address of %s; connect again from one that is",
+			   sv_gid_text(path->sgid).text, qp->device->ibv.name);
+	else if (path->hop_limit >= 1 && path->hop_limit <= FEW_HOPS && ops->is_routed && ops->is_routed(path))
+		sv_why_add(sv_why(qp->adapter),
+			   "\nits grh.hop_limit is %u, and the route from %s has a router, which %s; set it to 64",
+			   path->hop_limit, qp->device->ibv.name,
+			   path->hop_limit == 1 ? "drops such a packet" : "may not be the only one");
 }

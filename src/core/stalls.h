@@ -12,3 +12,6 @@ void sv_stall_forget_cq(struct sv_cq *cq);
 
 /* The QP's oldest request now waits out an RNR NAK with this timer. */
 void sv_stall_note_rnr(struct sv_qp *qp, unsigned timer_code);
+
+/* A request on the wire went unanswered: adds to `why` what this end knows to be wrong with its path. */
+void sv_stall_add_path(const struct sv_qp *qp);

@@ -13,6 +13,7 @@
 #include "datapath/progress.h"
 #include "device/gids.h"
 #include "diag/log.h"
+#include "link/fault_requests.h"
 #include "os/program.h"
 #include "os/system.h"
 
@@ -206,6 +207,8 @@ static unsigned pass(struct thread *thread, sv_time now, bool *running)
 	sv_datapath_unlocked(thread->datapath);
 	if (sv_unlikely(sv_ports_are_stale(thread->datapath->node)))
 		follow_ports(thread->datapath);
+	if (sv_unlikely(sv_fault_request_waits(&thread->datapath->node->fabric)))
+		thread->datapath->node->take_fault_requests();
 	return work;
 }
 

@@ -78,12 +78,18 @@ void sv_async_event_queue(struct sv_context *core, const struct ibv_async_event 
 
 void sv_port_event(struct sv_device *device, enum ibv_event_type type)
 {
+	const struct sv_limits *limits = &device->adapter->limits;
 	struct sv_open_context *context;
 
-	LIST_FOREACH (context, &sv_node_of(device->adapter)->contexts, link)
-		if (context->core.device == device)
-			sv_async_event_queue(&context->core,
-					     &(struct ibv_async_event){ .element.port_num = 1, .event_type = type });
+	for (unsigned port = 1; port <= limits->phys_port_cnt; port++) {
+		if (type == IBV_EVENT_DEVICE_FATAL ? port > 1 : sv_port_is_unplugged(limits, port))
+			continue;
+		LIST_FOREACH (context, &sv_node_of(device->adapter)->contexts, link)
+			if (context->core.device == device)
+				sv_async_event_queue(
+					&context->core,
+					&(struct ibv_async_event){ .element.port_num = (int)port, .event_type = type });
+	}
 }
 
 void sv_async_event_take(struct sv_open_context *context, struct ibv_async_event *event)

@@ -35,7 +35,7 @@ static inline struct sv_channel *sv_channel_of(struct ibv_comp_channel *channel)
 }
 
 void sv_async_event_queue(struct sv_context *context, const struct ibv_async_event *event);
-/* Tells every context of the device. */
+/* Tells every context of the device: once if it is fatal, and otherwise for each port that is plugged in. */
 void sv_port_event(struct sv_device *device, enum ibv_event_type type);
 void sv_completion_event_queue(struct sv_cq *cq);
 

@@ -45,6 +45,7 @@ struct sv_node {
 	unsigned timewait_lost;                           /* by --fault: a bit for each device */
 	void (*device_removed)(struct sv_device *device); /* tells rdma_cm's ids */
 	void (*take_fault_requests)(void);                /* for the progress thread, which holds no lock */
+	struct sv_device unplugged[SV_MAX_DEVICES];       /* see struct sv_device */
 	struct sv_device devices[SV_MAX_DEVICES];         /* the first settings.devices of them */
 };
 

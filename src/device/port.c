@@ -37,6 +37,7 @@ static void name_device(struct sv_node *node, unsigned index, uint64_t identity)
 	device->index = (uint8_t)index;
 	device->guid = guid;
 	device->down = false;
+	device->unplugged = &node->unplugged[index];
 	device->ethernet = node->settings.roce || node->adapter.limits.ethernet;
 	device->lid = device->ethernet ? 0 : (uint16_t)((uint32_t)identity % LID_BLOCKS * SV_MAX_DEVICES + index + 1);
 	memset(device->gids, 0, sizeof(device->gids));
@@ -112,11 +113,13 @@ void sv_port_set_link(struct sv_device *device, bool up)
 	update_state(device);
 }
 
-void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr)
+void sv_port_describe(const struct sv_device *device, unsigned port, struct ibv_port_attr *attr)
 {
+	bool down = device->down || sv_port_is_unplugged(&device->adapter->limits, port);
+
 	memset(attr, 0, sizeof(*attr));
-	attr->state = device->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
-	attr->phys_state = device->down ? PHYSICAL_DISABLED : PHYSICAL_LINK_UP;
+	attr->state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
+	attr->phys_state = down ? PHYSICAL_DISABLED : PHYSICAL_LINK_UP;
 	attr->max_mtu = sv_mtu_of(device->adapter->limits.max_mtu);
 	attr->active_mtu = device->active_mtu;
 	attr->gid_tbl_len = SV_MAX_GIDS;

@@ -25,5 +25,5 @@ void sv_port_set_link(struct sv_device *device, bool up);
 uint64_t sv_device_count(const struct sv_device *device, enum sv_counter which);
 
 /* What both the verbs and the view of sysfs report. */
-void sv_port_describe(const struct sv_device *device, struct ibv_port_attr *attr);
+void sv_port_describe(const struct sv_device *device, unsigned port, struct ibv_port_attr *attr);
 void sv_firmware_version(char *text, size_t size);

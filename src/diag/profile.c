@@ -1,7 +1,8 @@
 /* The keys of a profile, and the reading of its lines. */
 #include "diag/profile.h"
 
-#include "diag/scan.h"
+#include "diag/devinfo.h"
+#include "diag/text_file.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,7 +12,9 @@ enum kind {
 	LIMIT,      /* at most the device's own */
 	WIDE_LIMIT, /* the same, in 64 bits */
 	MTU,
-	MASK, /* a subset of the device's own */
+	PORT_COUNT,
+	PORTS, /* a list of their numbers */
+	MASK,  /* a subset of the device's own */
 	VENDOR,
 	NUMBER,
 	SWITCH,
@@ -34,6 +37,9 @@ static const struct key {
 	KEY(max_sge, LIMIT, 1),
 	KEY(max_sge_rd, LIMIT, 1),
 	KEY(max_inline_data, LIMIT, 0),
+	KEY(max_inline_data_ud, LIMIT, 0),
+	KEY(phys_port_cnt, PORT_COUNT, 1),
+	KEY(ports_down, PORTS, 1),
 	KEY(max_qp_rd_atom, LIMIT, 1),
 	KEY(max_cq, LIMIT, 1),
 	KEY(max_cqe, LIMIT, 1),
@@ -104,6 +110,25 @@ static const char *set_switch(bool *field, struct sv_slice text)
 	return "yes or no";
 }
 
+static const char *set_ports(uint32_t *field, struct sv_slice text)
+{
+	uint32_t ports = 0;
+
+	while (text.size && !sv_slice_is(text, "none")) {
+		struct sv_slice word;
+		uint64_t port;
+
+		sv_slice_cut(&text, ", ", &word);
+		if (!word.size)
+			continue;
+		if (!sv_slice_take_number(&word, &port) || word.size || port < 1 || port > SV_MAX_PORTS)
+			return "port numbers from 1 to 8 joined by commas, or none";
+		ports |= 1U << (port - 1);
+	}
+	*field = ports;
+	return NULL;
+}
+
 static const char *set(const struct key *key, struct sv_slice text, struct sv_limits *limits)
 {
 	const void *own = (const char *)&sv_default_limits + key->offset;
@@ -112,6 +137,8 @@ static const char *set(const struct key *key, struct sv_slice text, struct sv_li
 
 	if (key->kind == SWITCH)
 		return set_switch(field, text);
+	if (key->kind == PORTS)
+		return set_ports(field, text);
 	if (!sv_slice_take_number(&text, &value) || text.size || value < key->least)
 		return key->least ? "a whole number from 1, in decimal or 0x hex"
 				  : "a whole number, in decimal or 0x hex";
@@ -123,6 +150,8 @@ static const char *set(const struct key *key, struct sv_slice text, struct sv_li
 		return "a number that fits in 32 bits";
 	if (key->kind == MTU && (value < 256 || value > 4096 || (value & (value - 1))))
 		return "256, 512, 1024, 2048 or 4096";
+	if (key->kind == PORT_COUNT && value > SV_MAX_PORTS)
+		return "a number from 1 to 8";
 	if (key->kind == VENDOR && lures_clients(value))
 		return "an id that does not lead clients into vendor-only calls";
 	if (key->kind == LIMIT)
@@ -140,18 +169,31 @@ static struct sv_slice unquote(struct sv_slice text)
 	return text;
 }
 
-static bool read_line(struct sv_slice line, unsigned number, struct sv_limits *limits, char *error, size_t size)
+static bool read_line(struct sv_slice line, unsigned number, struct sv_devinfo *listing, struct sv_limits *limits,
+		      char *error, size_t size)
 {
 	struct sv_slice value, name;
 
-	sv_slice_skip(&line, "\xef\xbb\xbf"); /* a byte order mark, also where files were joined */
 	sv_slice_cut(&line, "#;", &value);
-	if (value.size == 0)
+
+	/* Among the lines of ibv_devinfo, only those with an equals sign are the user's own. */
+	bool has_equals = value.size && memchr(value.at, '=', value.size);
+	bool has_value = sv_slice_cut(&value, "=:", &name);
+
+	if (!has_value && (!name.size || listing->begun))
 		return true;
-	if (!sv_slice_cut(&value, "=:", &name)) {
+	if (!has_value) {
 		snprintf(error, size, "line %u: expected 'key = value', not '%s'", number, sv_slice_show(name).text);
 		return false;
 	}
+
+	enum sv_devinfo_line kind = has_equals ? SV_DEVINFO_KEY : sv_devinfo_read(listing, &name, &value, limits);
+
+	if (kind == SV_DEVINFO_SECOND_DEVICE)
+		snprintf(error, size, "line %u: a second device begins; paste only one, from ibv_devinfo -v -d NAME",
+			 number);
+	if (kind != SV_DEVINFO_KEY)
+		return kind == SV_DEVINFO_DONE;
 	for (size_t i = 0; i < SV_COUNT(keys); i++) {
 		if (!sv_slice_is(unquote(name), keys[i].name))
 			continue;
@@ -162,31 +204,24 @@ static bool read_line(struct sv_slice line, unsigned number, struct sv_limits *l
 				 keys[i].name, takes);
 		return !takes;
 	}
+	if (listing->begun && !has_equals)
+		return true;
 	snprintf(error, size, "line %u: unknown key '%s'", number, sv_slice_show(name).text);
 	return false;
-}
-
-/* A line ends in LF, CRLF or CR. */
-static struct sv_slice take_line(struct sv_slice *rest)
-{
-	struct sv_slice line = { rest->at, 0 };
-
-	while (line.size < rest->size && line.at[line.size] != '\n' && line.at[line.size] != '\r')
-		line.size++;
-	*rest = (struct sv_slice){ line.at + line.size, rest->size - line.size };
-	sv_slice_skip(rest, "\r");
-	sv_slice_skip(rest, "\n");
-	return line;
 }
 
 bool sv_profile_parse(const char *text, size_t length, struct sv_limits *limits, char *error, size_t size)
 {
 	struct sv_slice rest = { text, length };
 	struct sv_limits draft = *limits;
+	struct sv_devinfo listing = { 0 };
 
 	for (unsigned number = 1; rest.size; number++)
-		if (!read_line(take_line(&rest), number, &draft, error, size))
+		if (!read_line(sv_text_take_line(&rest), number, &listing, &draft, error, size))
 			return false;
+	/* A port that is down is one that the device has. */
+	if (draft.ports_down >> draft.phys_port_cnt)
+		draft.phys_port_cnt = 32 - (uint32_t)__builtin_clz(draft.ports_down);
 	draft.max_sge_rd = (uint32_t)sv_min(draft.max_sge_rd, draft.max_sge);
 	*limits = draft;
 	return true;
@@ -201,18 +236,27 @@ static uint64_t value_of(const struct key *key, const struct sv_limits *limits)
 	return key->kind == WIDE_LIMIT ? *(const uint64_t *)field : *(const uint32_t *)field;
 }
 
+static void list_ports(const struct sv_limits *limits, char *text, size_t size)
+{
+	for (unsigned port = 1, used = 0; port <= SV_MAX_PORTS; port++)
+		if (sv_port_is_unplugged(limits, port))
+			used += (unsigned)snprintf(text + used, size - used, "%s%u", used ? "," : "", port);
+}
+
 void sv_profile_write(FILE *out, const struct sv_limits *limits)
 {
 	for (const struct key *key = keys; key < keys + SV_COUNT(keys); key++) {
 		bool hex = key->kind == VENDOR || key->kind == MASK || key->kind == WIDE_LIMIT;
 		uint64_t value = value_of(key, limits);
 		struct sv_limits trial = sv_default_limits;
-		char text[24];
+		char text[24] = "";
 
 		if (value == value_of(key, &sv_default_limits))
 			continue;
 		if (key->kind == SWITCH)
 			snprintf(text, sizeof(text), "%s", value ? "yes" : "no");
+		else if (key->kind == PORTS)
+			list_ports(limits, text, sizeof(text));
 		else
 			snprintf(text, sizeof(text), hex ? "%#" PRIx64 : "%" PRIu64, value);
 		const char *takes = set(key, sv_slice_of(text), &trial);

@@ -125,6 +125,8 @@ static void add_far_end(struct sv_qp *qp)
 		sv_why_add(sv_why(qp->adapter),
 			   "\nthe peer is at %s, on another host or fabric, so its side of this is unknown",
 			   sv_gid_text(qp->route.path.dgid).text);
+	if (qp->route.kind == SV_ROUTE_WIRE)
+		sv_stall_add_path(qp);
 }
 
 static sv_cold void give_up(struct sv_qp *qp)

@@ -124,7 +124,7 @@ struct freeing {
 };
 
 /* The observer hears first, since another thread may be given the block as soon as it is free. */
-static struct freeing begin_freeing(void *block, const char *call)
+static sv_always_inline struct freeing begin_freeing(void *block, const char *call)
 {
 	struct freeing freeing = { .to = block ? listener() : NULL, .call = call, .address = (uintptr_t)block };
 
@@ -149,7 +149,7 @@ static bool is_unmapped(uintptr_t address)
 }
 
 /* glibc gives pages back to the kernel without passing through the wrappers below. */
-static void end_freeing(const struct freeing *freeing)
+static sv_always_inline void end_freeing(const struct freeing *freeing)
 {
 	if (!freeing->to)
 		return;
@@ -189,7 +189,7 @@ static uint64_t moment(void)
 }
 
 /* Tells what a system call on mappings has released. `argument` has its first four. */
-static long report(uint64_t before, long number, const long *argument, long result)
+static sv_always_inline long report(uint64_t before, long number, const long *argument, long result)
 {
 	uintptr_t address = (uintptr_t)argument[0];
 

@@ -10,6 +10,7 @@
 #include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <net/if.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
@@ -178,4 +179,18 @@ uint16_t sv_neighbour_vlan(unsigned ifindex)
 	return if_indextoname(ifindex, request.device1) && !ask_interface(SIOCGIFVLAN, &request)
 		       ? (uint16_t)request.u.VID
 		       : 0xffff;
+}
+
+bool sv_neighbour_is_router(const struct sv_path *path)
+{
+	bool ipv4 = sv_gid_is_ipv4(path->dgid);
+	struct hop hop = { ipv4 ? AF_INET : AF_INET6, ipv4 ? 4 : 16, { 0 }, path->ifindex, NULL };
+	const uint8_t *destination = path->dgid + sizeof(hop.address) - hop.length;
+	int cancel_state;
+
+	memcpy(hop.address, destination, hop.length);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	find_route(&hop);
+	pthread_setcancelstate(cancel_state, NULL);
+	return memcmp(hop.address, destination, hop.length) != 0;
 }

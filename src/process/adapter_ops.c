@@ -3,6 +3,7 @@
 #include "datapath/routing.h"
 #include "device/events.h"
 #include "diag/log.h"
+#include "os/neighbour.h"
 #include "os/system.h"
 #include "process/map_memory.h"
 #include "process/runtime.h"
@@ -63,6 +64,7 @@ const struct sv_adapter_ops sv_adapter_ops = {
 	.join_shards = sv_groups_join,
 	.cover = cover,
 	.route = sv_route_resolve,
+	.is_routed = sv_neighbour_is_router,
 	.connect = sv_route_connect,
 	.completion_event = sv_completion_event_queue,
 	.async_event = async_event,

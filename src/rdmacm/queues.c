@@ -121,12 +121,16 @@ static int complete_qp_attr(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *a
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
 		attr->pd = id->pd;
 	attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
+	if (attr->pd && attr->pd->context->device != id->verbs->device)
+		return sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT,
+				 "the PD is %s's, but the id's address belongs to %s; allocate the PD from id->verbs",
+				 attr->pd->context->device->name, id->verbs->device->name);
 	if (attr->pd && attr->pd->context != id->verbs)
 		return sv_refuse(
 			sv_rdmacm->why(), SV_BAD_ARGUMENT,
-			"the PD is from context %p, and must be from id->verbs, %p, and not from the program's "
+			"the PD is from another context of %s, and must be from id->verbs, and not from the program's "
 			"own ibv_open_device",
-			(void *)attr->pd->context, (void *)id->verbs);
+			id->verbs->device->name);
 	if ((id->send_cq && attr->send_cq && id->send_cq != attr->send_cq) ||
 	    (id->recv_cq && attr->recv_cq && id->recv_cq != attr->recv_cq))
 		return sv_refuse(sv_rdmacm->why(), SV_BAD_ARGUMENT,

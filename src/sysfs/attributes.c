@@ -13,7 +13,7 @@
 #include "os/netif.h"
 #include "sysfs/tree.h"
 
-#define PORT_FOLDER SV_VIEW_SYS "/%s/ports/1"
+#define PORT_FOLDER SV_VIEW_SYS "/%s/ports/%u"
 #define HEX_GROUPS_SIZE 40
 
 /* Four digits to a group, as GUIDs and GIDs are shown. */
@@ -102,14 +102,14 @@ static void describe_interface(struct sv_sysfs *sysfs, const struct sv_device *d
 	sv_sysfs_file(sysfs, "ifindex", "%u", best.ifindex);
 }
 
-static void describe_port(struct sv_sysfs *sysfs, const struct sv_device *device)
+static void describe_port(struct sv_sysfs *sysfs, const struct sv_device *device, unsigned number)
 {
 	struct ibv_port_attr port;
 
-	sv_port_describe(device, &port);
-	sv_sysfs_enter(sysfs, PORT_FOLDER, device->ibv.name);
-	sv_sysfs_file(sysfs, "state", device->down ? "1: DOWN" : "4: ACTIVE");
-	sv_sysfs_file(sysfs, "phys_state", device->down ? "3: Disabled" : "5: LinkUp");
+	sv_port_describe(device, number, &port);
+	sv_sysfs_enter(sysfs, PORT_FOLDER, device->ibv.name, number);
+	sv_sysfs_file(sysfs, "state", port.state == IBV_PORT_DOWN ? "1: DOWN" : "4: ACTIVE");
+	sv_sysfs_file(sysfs, "phys_state", port.state == IBV_PORT_DOWN ? "3: Disabled" : "5: LinkUp");
 	sv_sysfs_file(sysfs, "link_layer", device->ethernet ? "Ethernet" : "InfiniBand");
 	sv_sysfs_file(sysfs, "rate", "100 Gb/sec (4X EDR)");
 	sv_sysfs_file(sysfs, "lid", "0x%x", port.lid);
@@ -120,9 +120,9 @@ static void describe_port(struct sv_sysfs *sysfs, const struct sv_device *device
 	sv_sysfs_file(sysfs, "pkeys/0", "0xffff");
 }
 
-static void describe_gids(struct sv_sysfs *sysfs, const struct sv_device *device)
+static void describe_gids(struct sv_sysfs *sysfs, const struct sv_device *device, unsigned number)
 {
-	sv_sysfs_enter(sysfs, PORT_FOLDER, device->ibv.name);
+	sv_sysfs_enter(sysfs, PORT_FOLDER, device->ibv.name, number);
 	for (unsigned i = 0; i < SV_MAX_GIDS; i++) {
 		const struct sv_gid *gid = &device->gids[i];
 		char name[32], text[HEX_GROUPS_SIZE];
@@ -156,7 +156,7 @@ static void sum_counters(const struct sv_sysfs *sysfs, unsigned device, uint64_t
 	close(directory);
 }
 
-static void describe_counters(struct sv_sysfs *sysfs, const struct sv_device *device)
+static void describe_counters(struct sv_sysfs *sysfs, const struct sv_device *device, unsigned number)
 {
 #define NAME(identifier, name, meaning) name,
 	static const char *const names[] = { SV_COUNTERS(NAME) };
@@ -176,17 +176,19 @@ static void describe_counters(struct sv_sysfs *sysfs, const struct sv_device *de
 	};
 	uint64_t sum[SV_COUNTERS_USED] = { 0 };
 
-	sv_sysfs_enter(sysfs, PORT_FOLDER "/counters", device->ibv.name);
+	sv_sysfs_enter(sysfs, PORT_FOLDER "/counters", device->ibv.name, number);
 	bool wanted = sv_sysfs_wants_folder(sysfs);
 
-	sv_sysfs_enter(sysfs, PORT_FOLDER "/hw_counters", device->ibv.name);
+	sv_sysfs_enter(sysfs, PORT_FOLDER "/hw_counters", device->ibv.name, number);
 	if (!wanted && !sv_sysfs_wants_folder(sysfs))
 		return;
-	sum_counters(sysfs, device->index, sum);
+	/* The device counts once for all its ports. */
+	if (number == sv_first_plugged_port(&sysfs->node->adapter.limits))
+		sum_counters(sysfs, device->index, sum);
 	for (size_t i = 0; i < SV_COUNT(names); i++)
 		sv_sysfs_file(sysfs, names[i], "%" PRIu64, sum[i]);
 
-	sv_sysfs_enter(sysfs, PORT_FOLDER "/counters", device->ibv.name);
+	sv_sysfs_enter(sysfs, PORT_FOLDER "/counters", device->ibv.name, number);
 	/* InfiniBand counts data in words of four bytes. */
 	sv_sysfs_file(sysfs, "port_xmit_data", "%" PRIu64, (sum[SV_COUNT_TX_BYTES] + 3) / 4);
 	sv_sysfs_file(sysfs, "port_rcv_data", "%" PRIu64, (sum[SV_COUNT_RX_BYTES] + 3) / 4);
@@ -207,8 +209,10 @@ void sv_sysfs_describe(struct sv_sysfs *sysfs)
 		describe_node(sysfs, device);
 		describe_bus(sysfs, device);
 		describe_interface(sysfs, device);
-		describe_port(sysfs, device);
-		describe_gids(sysfs, device);
-		describe_counters(sysfs, device);
+		for (unsigned port = 1; port <= sysfs->node->adapter.limits.phys_port_cnt; port++) {
+			describe_port(sysfs, device, port);
+			describe_gids(sysfs, device, port);
+			describe_counters(sysfs, device, port);
+		}
 	}
 }

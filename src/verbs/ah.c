@@ -30,7 +30,10 @@ static int reverse(struct ibv_context *context, uint8_t port, const struct ibv_w
 {
 	int error = sv_check_port(&sv_rt.node.adapter, "port_num", port);
 
-	return error ? error : sv_grh_reverse(sv_context_of(context)->device, wc, grh, attr);
+	if (!error)
+		error = sv_grh_reverse(sv_context_of(context)->device, wc, grh, attr);
+	attr->port_num = port;
+	return error;
 }
 
 SV_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc, struct ibv_grh *grh,

@@ -74,7 +74,7 @@ static void describe(const struct sv_device *device, struct ibv_device_attr *att
 	attr->max_srq_sge = (int)limits->max_srq_sge;
 	attr->max_pkeys = 1;
 	attr->local_ca_ack_delay = ACK_DELAY;
-	attr->phys_port_cnt = 1;
+	attr->phys_port_cnt = (uint8_t)sv_rt.node.adapter.limits.phys_port_cnt;
 }
 
 static void describe_extensions(const struct sv_limits *limits, struct ibv_device_attr_ex *attr)

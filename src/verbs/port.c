@@ -35,7 +35,7 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 	struct ibv_port_attr attr;
 	int error = begin(verb, context, port);
 
-	sv_port_describe(device, &attr);
+	sv_port_describe(device, port, &attr);
 	if (!error)
 		memcpy(memset(out, 0, size), &attr, sv_min(size, sizeof(attr)));
 	return sv_call_end(verb, error);
@@ -59,11 +59,11 @@ int query_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 	return sv_call_end(verb, error);
 }
 
-static void fill_entry(struct ibv_context *context, uint32_t index, struct ibv_gid_entry *entry)
+static void fill_entry(struct ibv_context *context, uint32_t port, uint32_t index, struct ibv_gid_entry *entry)
 {
 	const struct sv_device *device = sv_context_of(context)->device;
 
-	*entry = (struct ibv_gid_entry){ .gid_index = index, .port_num = 1 };
+	*entry = (struct ibv_gid_entry){ .gid_index = index, .port_num = port };
 	if (sv_gid_in_use(&device->gids[index])) {
 		memcpy(entry->gid.raw, device->gids[index].raw, 16);
 		entry->gid_type = device->ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
@@ -86,7 +86,7 @@ static int read_gid(const char *verb, struct ibv_context *context, uint32_t port
 
 	*entry = (struct ibv_gid_entry){ 0 };
 	if (!error && !(error = check_index(index, "gid_tbl_len", SV_MAX_GIDS)))
-		fill_entry(context, index, entry);
+		fill_entry(context, port, index, entry);
 	return sv_call_end(verb, error);
 }
 
@@ -130,8 +130,8 @@ SV_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 	if (!error && !(error = sv_check_mask(&sv_rt.node.adapter, SV_BAD_ARGUMENT, "flags", flags, 0)) &&
 	    entry_size < sizeof(found))
 		error = EINVAL;
-	for (uint32_t index = 0; !error && index < SV_MAX_GIDS; index++) {
-		fill_entry(context, index, &found);
+	for (uint32_t i = 0; !error && i < sv_rt.node.adapter.limits.phys_port_cnt * SV_MAX_GIDS; i++) {
+		fill_entry(context, i / SV_MAX_GIDS + 1, i % SV_MAX_GIDS, &found);
 		if (is_empty(&found))
 			continue;
 		if (count == max_entries)

@@ -3,7 +3,7 @@
 # shellcheck source=../support/lib.sh
 . "$(dirname "$0")/../support/lib.sh"
 
-for name in extended_polling tag_matching xrc; do
+for name in extended_polling stale_key tag_matching xrc; do
 	sv_run $name softverbs run -- "$SV_BUILD/examples/$name"
 	sv_refute $name '^softverbs: '
 done
@@ -19,3 +19,9 @@ diff - tag_matching.log <<-EOF
 	the device matched tag 3
 	  rendezvous: read by the device
 EOF
+
+sv_expect stale_key "^received 'new'"
+sv_start caught softverbs run --strict -- "$SV_BUILD/examples/stale_key"
+sv_finish caught 1
+sv_expect caught 'wr_id 1 uses memory that was unmapped after it was registered'
+sv_expect caught 'to suppress it: stale-region fun:main'

@@ -147,6 +147,37 @@ static void a_profile_reads_the_same_however_it_is_typed(void **state)
 	assert_non_null(strstr(error, "is empty"));
 }
 
+static void a_profile_may_be_pasted_from_devinfo(void **state)
+{
+	static const char text[] =
+		"hca_id:\tmlx5_0\n\ttransport:\t\t\tInfiniBand (0)\n\tvendor_id:\t\t\t0x02c9\n"
+		"\tphys_port_cnt:\t\t\t2\n\tdevice_cap_flags:\t\t0x21361c36\n\t\t\t\t\tBAD_PKEY_CNTR\n"
+		"\tmax_sge:\t\t\t30\n\tmax_sge_rd:\t\t\t0\n\tatomic_cap:\t\t\tATOMIC_HCA (1)\n"
+		"\tmax_ops:\t\t\t1024\n\tmax_sge:\t\t\t1\n\n\tmaximum available device memory:\t131072Bytes\n"
+		"\t\tport:\t1\n\t\t\tstate:\t\t\tPORT_ACTIVE (4)\n\t\t\tmax_mtu:\t\t2048 (4)\n"
+		"\t\t\tlink_layer:\t\tEthernet\n\t\t\tGID[  0]:\t\tfe80::1, RoCE v2\n"
+		"\t\tport:\t2\n\t\t\tstate:\t\t\tPORT_DOWN (1)\nxrc = no\n";
+	static const char *const wrong[][2] = { { "hca_id: a\nmax_qpp = 1", "line 2: unknown key 'max_qpp'" },
+						{ "hca_id: a\nhca_id: b", "line 2: a second device" },
+						{ "ports_down = 9", "port numbers from 1 to 8" } };
+	struct sv_limits limits;
+
+	(void)state;
+	if (!load(text, strlen(text), &limits))
+		fail_msg("%s", error);
+	assert_int_equal(limits.vendor_id, sv_default_limits.vendor_id);
+	assert_true(limits.max_sge == 30 && limits.max_sge_rd == 30 && limits.max_tag_sge == 1 &&
+		    limits.max_tag_ops == 1024);
+	assert_true(limits.max_mtu == 2048 && limits.max_dm_size == 131072);
+	assert_true(limits.phys_port_cnt == 2 && limits.ports_down == 2);
+	assert_true(limits.ethernet && limits.atomics && !limits.global_atomics && !limits.xrc);
+	assert_true(load("max_mtu: 1024 (3)", 17, &limits) && limits.max_mtu == 1024);
+	for (size_t i = 0; i < SV_COUNT(wrong); i++) {
+		assert_false(load(wrong[i][0], strlen(wrong[i][0]), &limits));
+		assert_non_null(strstr(error, wrong[i][1]));
+	}
+}
+
 static void a_profile_never_raises_a_limit(void **state)
 {
 	static const char text[] = "max_sge = 4096\nmax_dm_size = 0xffffffffffff\n";
@@ -195,6 +226,7 @@ int main(void)
 		cmocka_unit_test(outages_come_at_a_time_or_a_request),
 		cmocka_unit_test(a_wrong_spec_is_quoted),
 		cmocka_unit_test(a_profile_reads_the_same_however_it_is_typed),
+		cmocka_unit_test(a_profile_may_be_pasted_from_devinfo),
 		cmocka_unit_test(a_profile_never_raises_a_limit),
 		cmocka_unit_test(a_bad_line_is_refused_with_its_number),
 	};
