@@ -194,6 +194,10 @@ void sv_suppression_append(enum sv_finding finding, const struct sv_backtrace *t
 	if (trace && first < trace->count) {
 		struct sv_frame frame = sv_frame_describe(trace->frames[first], true);
 
+		/* The headers' inline verbs, and librdmacm, stand in every caller's backtrace. */
+		while (first + 1 < trace->count &&
+		       (strncmp(frame.function, "ibv_", 4) == 0 || strncmp(frame.function, "rdma_", 5) == 0))
+			frame = sv_frame_describe(trace->frames[++first], true);
 		if (frame.function[0])
 			snprintf(pattern, sizeof(pattern), " fun:%s", frame.function);
 		else if (frame.object[0])
