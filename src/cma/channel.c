@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* How soon a hang is explained, against a false alarm about a peer that is only slow. */
 #define SECONDS_BEFORE_HANG 3
 
 static struct sv_cma_channel *channel_of(struct rdma_event_channel *channel)

@@ -8,6 +8,7 @@
 
 #include <endian.h>
 
+/* For a port of this host: a server that is about to listen, against the delay of a rejection. */
 #define LOCAL_PATIENCE (20 * SV_MS)
 /* For a port that we are connected to, and that its server is likely to open again, as perftest does. */
 #define REOPENING_PATIENCE SV_SEC

@@ -8,6 +8,7 @@
 
 /* Beyond this a MAD is dropped, and the CM's own retries take over. */
 #define MAX_WAITING 4096
+/* Between tries at a full link: wake-ups, against the delay of the MADs that wait. */
 #define FIRST_PAUSE (100 * SV_US)
 #define LONGEST_PAUSE (50 * SV_MS)
 

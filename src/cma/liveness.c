@@ -10,6 +10,7 @@
 
 #include <unistd.h>
 
+/* How soon a dead peer is noticed, against probes, and against doubting one that is only slow. */
 #define BETWEEN_ROUNDS (2 * SV_SEC)
 #define TIME_TO_ANSWER (200 * SV_MS)
 /* Bounds the work of one round. With more connections than this, each is probed less often. */

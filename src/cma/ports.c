@@ -29,6 +29,7 @@
 /* Linux's default range. */
 #define FIRST_EPHEMERAL_PORT 32768
 #define EPHEMERAL_PORTS 28232
+/* Before a search in order: lock calls in a full range, against walking through a run of taken ports. */
 #define RANDOM_TRIES 16
 
 struct sv_cma_binding {

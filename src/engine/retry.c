@@ -19,7 +19,7 @@
 
 enum {
 	ENDLESS_RNR = 7,
-	MAX_BACKOFF = 10
+	MAX_BACKOFF = 10, /* doublings of a pause: load on a peer that is away, against the delay once it is back */
 };
 
 static bool in_flight(const struct sv_qp *qp)

@@ -9,12 +9,13 @@
 #include <time.h>
 #include <unistd.h>
 
+/* Wake-ups of a waiter, against its delay after a release that woke nobody. */
 #define FIRST_NAP (20 * SV_US)
 #define LONGEST_NAP SV_MS
 
 enum {
-	SPINS = 100,
-	YIELDS = 20
+	SPINS = 100, /* longer than a post holds the lock; more wastes the time of a holder that is off its processor */
+	YIELDS = 20, /* processor time, against the slower wake-up from a sleep */
 };
 
 static bool is_free(const struct sv_lock *lock)

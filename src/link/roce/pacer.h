@@ -7,6 +7,7 @@
 
 #include "packet/pkt.h"
 
+/* Memory, against how many peers are paced at once, and how finely. */
 #define SV_PACER_PEERS 64
 #define SV_PACER_MARKS 8
 

@@ -5,6 +5,7 @@
 #include "os/netif.h"
 #include "packet/roce.h"
 
+/* Memory, against system calls for a burst. */
 #define SV_UDP_RX_BUFFERS 8
 
 struct sv_udp_arrival {

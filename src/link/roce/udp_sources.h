@@ -6,6 +6,7 @@
 
 #include "packet/pkt.h"
 
+/* The program's descriptors, against how many flows have a source port of their own. */
 #define SV_UDP_MOST_SOURCES 128
 
 struct sv_udp_source {

@@ -5,6 +5,7 @@
 #include "link/roce/udp_sources.h"
 #include "packet/roce.h"
 
+/* What is gathered for one system call: fewer calls, against memory and the first packet's wait. */
 #define SV_UDP_RUNS 64
 #define SV_UDP_TX_BUFFER (96 << 10)
 

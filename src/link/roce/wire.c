@@ -9,6 +9,7 @@
 
 /* As in DCQCN: how soon a sender hears of congestion, against the notices that it causes. */
 #define CNP_INTERVAL (50 * SV_US)
+/* Packets left in a socket, against an end to the wait while a peer keeps sending. */
 #define DRAIN_READS 8
 
 /*

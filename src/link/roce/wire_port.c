@@ -12,6 +12,7 @@
 
 #include <poll.h>
 
+/* From a socket that is another member's: wake-ups for its packets, against the delay in taking over if it dies. */
 #define LOOK_AWAY (200 * SV_MS)
 /* How long the port may be taken with nobody at the descriptor server, and how long whoever is there may take to
  * answer. */

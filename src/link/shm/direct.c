@@ -18,7 +18,7 @@
 #define MOST_WAIT (10 * SV_SEC)
 
 enum {
-	QUICK_SPINS = 2000,
+	QUICK_SPINS = 2000,      /* for a short copy to end, against the cost of reading /proc */
 	WORTH_SPLITTING = 32768, /* mapped bytes that repay a system call for each edge */
 };
 

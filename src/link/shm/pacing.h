@@ -7,14 +7,18 @@
 
 #include "os/system.h"
 
-#define SV_STREAM_PAUSE 1000 /* ns: a stream's rate, against the latency of its last frame */
-#define SV_QUICK_REPLY 600   /* ns: for a slower reply the crossings do not count, and the pause could delay others */
-#define SV_TIME_EVERY 16     /* requests: the cost of the clock, against how soon a change of pace is learnt */
+/* In nanoseconds. */
+#define SV_STREAM_PAUSE 1000 /* a stream's rate, against the latency of its last frame */
+#define SV_QUICK_REPLY 600   /* for a slower reply the crossings do not count, and the pause could delay others */
+#define SV_LONG_LOOK 150     /* a reply that comes sooner after the first look was on its way, and gains nothing */
+
+#define SV_TIME_EVERY 32 /* requests: the cost of timing one, against how soon a change of pace is learnt */
 
 struct sv_pacing {
 	sv_time pause_until; /* or 0 */
 	sv_time asked_at;    /* of the request that is being timed; or 0 */
-	uint32_t reply_ns;   /* 0 unless the last reply that was timed was quick */
+	sv_time looked_at;   /* when the last pause ended */
+	uint32_t pause_ns;   /* after a request; or 0 */
 	uint32_t requests;
 };
 
@@ -23,27 +27,25 @@ static inline void sv_pacing_stream_ended(struct sv_pacing *pacing)
 	pacing->pause_until = sv_now() + SV_STREAM_PAUSE;
 }
 
-/* After a request that itself answers one. The pause is part of the time measured, so one that is too long shrinks. */
+/* After a request that itself answers one. One that is timed gets no pause. */
 static sv_always_inline void sv_pacing_asked(struct sv_pacing *pacing)
 {
-	bool timed = !(++pacing->requests % SV_TIME_EVERY);
-	sv_time now;
-
-	if (!timed && !pacing->reply_ns)
-		return;
-	now = sv_now();
-	pacing->pause_until = now + pacing->reply_ns * 3 / 8;
-	pacing->asked_at = timed ? now : 0;
+	if (sv_unlikely(!(++pacing->requests % SV_TIME_EVERY)))
+		pacing->pause_until = pacing->asked_at = sv_now();
+	else if (pacing->pause_ns)
+		pacing->pause_until = sv_now() + pacing->pause_ns;
 }
 
+/* The reply is written about half way between the request and its arrival. */
 static sv_always_inline void sv_pacing_answered(struct sv_pacing *pacing)
 {
-	sv_time took;
+	sv_time now, took;
 
 	if (sv_likely(!pacing->asked_at))
 		return;
-	took = sv_now() - pacing->asked_at;
-	pacing->reply_ns = took < SV_QUICK_REPLY ? (uint32_t)took : 0;
+	now = sv_now();
+	took = now - pacing->asked_at;
+	pacing->pause_ns = took < SV_QUICK_REPLY && now - pacing->looked_at > SV_LONG_LOOK ? (uint32_t)took * 3 / 8 : 0;
 	pacing->asked_at = 0;
 }
 
@@ -52,7 +54,8 @@ static sv_always_inline void sv_pacing_wait(struct sv_pacing *pacing)
 {
 	if (sv_likely(!pacing->pause_until))
 		return;
-	while (sv_now() < pacing->pause_until)
-		continue;
+	do
+		pacing->looked_at = sv_now();
+	while (pacing->looked_at < pacing->pause_until);
 	pacing->pause_until = 0;
 }

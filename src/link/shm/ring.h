@@ -20,6 +20,7 @@
 #define SV_LONG_FRAME_CELLS 32U
 #define SV_RING_ALIGN 128 /* processors fetch lines in pairs */
 #define SV_HAZARD_PARTS 7
+/* Shared lines to write, against pausing a QP whose number happens to share a bit. */
 #define SV_PAUSE_WORDS 8
 
 struct sv_cell {
