@@ -23,7 +23,7 @@ enum {
 };
 
 _Static_assert(sizeof(((struct sv_hazard *)NULL)->remote) == SV_HAZARD_PARTS * sizeof(struct iovec),
-	       "the guard's iovec");
+	       "the hazard's iovec");
 
 static void set_can_copy(struct sv_peer *peer, bool can)
 {

@@ -38,7 +38,7 @@ struct sv_hazard {
 	} remote[SV_HAZARD_PARTS]; /* laid out as struct iovec, for the kernel to read */
 };
 
-_Static_assert(sizeof(struct sv_hazard) <= SV_RING_ALIGN, "a larger guard would move what follows it");
+_Static_assert(sizeof(struct sv_hazard) <= SV_RING_ALIGN, "a larger hazard would move what follows it");
 
 struct sv_side {
 	/* Of the ring that this side reads. */
