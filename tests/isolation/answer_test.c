@@ -29,5 +29,6 @@ PROCESS_PAIR_TEST(answer_that_stays_out_does_not_keep_the_ack)
 			write_byte(&conn, 0);
 		meet();
 		CHECK(am(A) || *(volatile uint8_t *)here.rx == 0);
+		meet();
 	}
 }
