@@ -112,6 +112,14 @@ static const char *rejection_in_words(unsigned reason)
 	}
 }
 
+/* On the wire a peer has no slot. */
+static bool is_to_this_process(const struct sv_cma_id *id)
+{
+	return id->peer.slot == id->cma->node->fabric.slot ||
+	       (id->peer_is_here &&
+		sv_cma_port_find(id->cma, id->endpoint.id.ps, id->destination.ip, id->destination.port));
+}
+
 /*
  * When two processes connect to each other at once, libfabric rejects one of the two, and says why in private data. The
  * rejection can overtake the peer's own request, so it is enough that this process listens for one.
@@ -121,15 +129,13 @@ static bool is_crossing(const struct sv_cma_id *id, const struct sv_mad *rej)
 	static const uint8_t no_data[SV_MAD_MAX_PRIVATE];
 	const struct sv_cma_id *other;
 
-	if (id->conn->passive || id->peer.slot == id->cma->node->fabric.slot ||
-	    !memcmp(rej->private_data, no_data, sizeof(no_data)))
+	if (id->conn->passive || is_to_this_process(id) || !memcmp(rej->private_data, no_data, sizeof(no_data)))
 		return false;
 	LIST_FOREACH (other, &id->cma->ids, in_service) {
 		if (other->phase == SV_CMA_ID_LISTENING)
 			return true;
 		if (other->conn && other->conn->passive && other->peer.slot == id->peer.slot &&
-		    sv_gid_equal(other->destination.ip, id->destination.ip) &&
-		    !(other->destination.port == id->source.port && sv_gid_equal(other->destination.ip, id->source.ip)))
+		    sv_gid_equal(other->destination.ip, id->destination.ip))
 			return true;
 	}
 	return false;

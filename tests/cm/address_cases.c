@@ -54,10 +54,11 @@ BARE_TEST(addresses_that_overlap_cannot_share_a_port)
 			FAILS(rdma_bind_addr(id, ip(pairs[i].second, ports[i])), i ? EADDRNOTAVAIL : EADDRINUSE);
 		else
 			OK(rdma_bind_addr(id, ip(pairs[i].second, ports[i])));
+		if (!i)
+			SAID("127.0.0.1:2000 in RDMA_PS_TCP overlaps with an id of pid");
 		drop(bound_id(RDMA_PS_UDP, pairs[i].second, ports[i]));
 		drop(id);
 	}
-	SAID("127.0.0.1:2000 in RDMA_PS_TCP overlaps with an id of pid");
 }
 
 BARE_TEST(a_clients_port_is_its_own_until_it_is_destroyed)

@@ -16,7 +16,8 @@ enum {
 
 /* A call that must return -1 and set this errno. */
 #define FAILS(call, want_errno) (errno = 0, EQ(call, -1), EQ(errno, want_errno))
-#define SAID(text) CHECK(strstr(case_output(), text))
+/* A refusal that might be a probe is explained a second later. */
+#define SAID(text) EVENTUALLY(strstr(case_output(), text))
 #define SAID_NOTHING() CHECK(!strstr(case_output(), "softverbs: "))
 
 /* A copy of an event, which has been acknowledged. */
