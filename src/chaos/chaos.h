@@ -7,8 +7,8 @@
 #pragma once
 
 #include "chaos/behaviours.h"
-#include "core/qp.h"
 #include "packet/pkt.h"
+#include "queue/qp.h"
 
 struct sv_chaos {
 	unsigned behaviours; /* 0 while it is off */

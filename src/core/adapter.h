@@ -123,6 +123,8 @@ struct sv_adapter_ops {
 	void (*join_shards)(struct sv_shard *a, struct sv_shard *b);
 	/* A region is about to cover this memory; or, with NULL, no longer covers any. */
 	void (*cover)(struct sv_mr *mr, const struct sv_region *region);
+	/* sv_queue_name_holder(), since the queues are a layer above. */
+	bool (*name_holder)(struct sv_why *why, enum sv_kind kind, struct sv_object *object, const void *held);
 	/* Fills in where a path leads. */
 	void (*route)(struct sv_device *device, struct sv_route *route);
 	/* May be NULL. For an explanation: whether a path on the wire leads through a router. */

@@ -21,7 +21,7 @@ struct sv_cq_diagnostics {
 	_Atomic uint32_t vain_polls;
 	bool on_completion, size_warned;
 
-	/* See core/stalls.h. */
+	/* See queue/stalls.h. */
 	uint8_t stranded_seconds;
 	uint32_t stranded_at;
 	struct sv_cq *cq;

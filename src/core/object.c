@@ -1,7 +1,7 @@
 /* What all verbs objects share: their count against the device's limits, and who holds whom. */
 #include "base/alloc.h"
+#include "core/address.h"
 #include "core/diagnostics.h"
-#include "core/qp.h"
 
 #include <stdlib.h>
 
@@ -83,18 +83,7 @@ int sv_object_check_own(struct sv_adapter *adapter, const struct sv_object *obje
 /* If the object holds `held`, adds its name to `why`. */
 static bool name_holder(struct sv_why *why, enum sv_kind kind, struct sv_object *object, const void *held)
 {
-	if (kind == SV_KIND_QP) {
-		const struct sv_qp *qp = sv_container_of(object, struct sv_qp, object);
-
-		if (held == qp->xrcd || held == qp->srq || held == qp->send_cq || held == qp->recv_cq ||
-		    (held == qp->ibv.pd && !qp->xrcd))
-			return sv_why_add(why, " QP %u,", qp->ibv.qp_num), true;
-	} else if (kind == SV_KIND_SRQ) {
-		const struct sv_srq *srq = sv_container_of(object, struct sv_srq, object);
-
-		if (held == srq->ibv.pd || held == srq->cq || held == srq->xrcd)
-			return sv_why_add(why, " SRQ %u,", srq->ibv.handle), true;
-	} else if (kind == SV_KIND_MW) {
+	if (kind == SV_KIND_MW) {
 		const struct sv_mw *mw = sv_container_of(object, struct sv_mw, object);
 
 		if (held == mw->ibv.pd || held == mw->mr)
@@ -111,11 +100,6 @@ static bool name_holder(struct sv_why *why, enum sv_kind kind, struct sv_object 
 
 		if (held == ah->ibv.pd)
 			return sv_why_add(why, " AH %u,", ah->ibv.handle), true;
-	} else if (kind == SV_KIND_CQ) {
-		const struct sv_cq *cq = sv_container_of(object, struct sv_cq, object);
-
-		if (held == cq->parent_domain || held == cq->ibv.channel)
-			return sv_why_add(why, " CQ %u of %u entries,", cq->ibv.handle, cq->depth), true;
 	} else if (kind == SV_KIND_PD) {
 		const struct sv_pd *pd = sv_container_of(object, struct sv_pd, object);
 
@@ -138,7 +122,9 @@ int sv_object_check_unused(struct ibv_context *context, const struct sv_object *
 	error = sv_refuse(why, SV_IN_USE, "%s %u is still held by", what, number);
 	for (enum sv_kind kind = 0; kind < SV_KINDS; kind++)
 		LIST_FOREACH (other, &sv_context_of(context)->objects[kind], link)
-			if (named < MOST_HOLDERS_NAMED && name_holder(why, kind, other, ibv))
+			if (named < MOST_HOLDERS_NAMED &&
+			    (name_holder(why, kind, other, ibv) ||
+			     sv_adapter_of(context)->ops->name_holder(why, kind, other, ibv)))
 				named++;
 	sv_why_add(why, " %u %s in all", object->users, object->users == 1 ? "use" : "uses");
 	return error;

@@ -1,5 +1,5 @@
-/* Which shard an object belongs to, and the numbers and turns of a shard's QPs. */
-#include "core/qp.h"
+/* Which shard an object belongs to, and the numbers of a shard's QPs. */
+#include "core/shard.h"
 
 void sv_shard_init(struct sv_shard *shard, struct sv_adapter *adapter, unsigned index)
 {
@@ -16,8 +16,12 @@ void sv_shard_clear(struct sv_shard *shard)
 	shard->ever_bound = shard->bindings != 0;
 	while (shard->timers.first)
 		sv_timer_cancel(&shard->timers, shard->timers.first);
-	while (sv_shard_has_work(shard))
-		sv_qp_unschedule(TAILQ_FIRST(&TAILQ_FIRST(&shard->waiting)->qps));
+	while (sv_shard_has_work(shard)) {
+		struct sv_turns *turns = TAILQ_FIRST(&shard->waiting);
+
+		turns->count = 0;
+		TAILQ_REMOVE(&shard->waiting, turns, link);
+	}
 }
 
 void sv_binding_init(struct sv_binding *binding, const struct sv_adapter *adapter)
@@ -119,38 +123,4 @@ void sv_qp_number_release(struct sv_adapter *adapter, uint32_t qp_num)
 	struct sv_shard *shard = sv_shard_numbering(adapter, qp_num);
 
 	sv_table_remove(&shard->qps, sv_shard_position(shard, qp_num));
-}
-
-static void queue_for_turn(struct sv_qp *qp, struct sv_turns *turns)
-{
-	if (qp->turns)
-		return;
-	if (!turns->count++) {
-		TAILQ_INIT(&turns->qps);
-		TAILQ_INSERT_TAIL(&qp->shard->waiting, turns, link);
-	}
-	TAILQ_INSERT_TAIL(&turns->qps, qp, turn_link);
-	qp->turns = turns;
-}
-
-void sv_qp_schedule(struct sv_qp *qp)
-{
-	queue_for_turn(qp, &qp->shard->ready);
-}
-
-void sv_qp_block(struct sv_qp *qp)
-{
-	queue_for_turn(qp, &qp->shard->blocked[sv_endpoint_slot(qp->req.peer)]);
-}
-
-void sv_qp_unschedule(struct sv_qp *qp)
-{
-	struct sv_turns *turns = qp->turns;
-
-	if (!turns)
-		return;
-	TAILQ_REMOVE(&turns->qps, qp, turn_link);
-	if (!--turns->count)
-		TAILQ_REMOVE(&qp->shard->waiting, turns, link);
-	qp->turns = NULL;
 }

@@ -49,7 +49,7 @@ static inline struct sv_timers *sv_adapter_timers(const struct sv_adapter *adapt
 }
 
 void sv_shard_init(struct sv_shard *shard, struct sv_adapter *adapter, unsigned index);
-/* Forgets its QPs and timers. */
+/* Forgets its QPs and timers. A QP that outlives this must forget its `turns`. */
 void sv_shard_clear(struct sv_shard *shard);
 
 void sv_binding_init(struct sv_binding *binding, const struct sv_adapter *adapter);

@@ -1,7 +1,7 @@
 /* One-sided requests that the requester copies itself. */
 #pragma once
 
-#include "core/qp.h"
+#include "queue/qp.h"
 
 struct sv_peer;
 

@@ -1,8 +1,8 @@
 /* The fast path of engine/fastpath.h, joined to the shared-memory link. */
 #pragma once
 
-#include "core/qp.h"
 #include "datapath/datapath.h"
+#include "queue/qp.h"
 
 struct sv_peer;
 

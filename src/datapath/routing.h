@@ -2,9 +2,9 @@
  */
 #pragma once
 
-#include "core/qp.h"
 #include "datapath/datapath.h"
 #include "packet/mad.h"
+#include "queue/qp.h"
 
 /* The adapter's `route`, `connect`, `send` and `dropped`. */
 void sv_route_resolve(struct sv_device *device, struct sv_route *route);

@@ -1,9 +1,9 @@
 /* Completion channels and asynchronous events: their queues, and the wait for their acknowledgement. */
 #pragma once
 
-#include "core/qp.h"
 #include "device/node.h"
 #include "device/signal_fd.h"
+#include "queue/qp.h"
 
 struct sv_open_context {
 	LIST_ENTRY(sv_open_context) link;

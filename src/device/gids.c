@@ -1,10 +1,10 @@
 /* Which interfaces a port has, which of their addresses it lists, and when it looks again. */
 #include "device/gids.h"
 
-#include "core/qp.h"
 #include "device/events.h"
 #include "device/port.h"
 #include "os/system.h"
+#include "queue/qp.h"
 
 #include <stdio.h>
 #include <stdlib.h>

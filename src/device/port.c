@@ -1,9 +1,9 @@
 /* The devices' identities, and their ports' state. */
 #include "device/port.h"
 
-#include "core/qp.h"
 #include "device/events.h"
 #include "device/gids.h"
+#include "queue/qp.h"
 
 #include <endian.h>
 #include <stdio.h>

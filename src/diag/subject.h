@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/auxiliary.h"
-#include "core/qp.h"
+#include "queue/qp.h"
 
 struct sv_channel;
 

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "core/qp.h"
 #include "packet/pkt.h"
+#include "queue/qp.h"
 
 /* A connected QP takes packets only from the QP that it is connected to. */
 static sv_always_inline bool sv_check_source(const struct sv_qp_record *responder, uint32_t src_qp)

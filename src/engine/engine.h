@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "core/qp.h"
 #include "packet/pkt.h"
+#include "queue/qp.h"
 
 /* Sends what the QP can: responses first, then requests. Call it after posting, modifying and sv_engine_input(). */
 void sv_engine_transmit(struct sv_qp *qp);

@@ -1,9 +1,9 @@
 /* What the engine's roles share. The requester sends requests, the completer takes their responses. */
 #pragma once
 
-#include "core/recv.h"
 #include "engine/admission.h"
 #include "engine/engine.h"
+#include "queue/recv.h"
 
 /* How a turn at sending ended. */
 enum sv_turn {

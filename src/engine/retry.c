@@ -9,7 +9,7 @@
 #include "engine/internal.h"
 
 #include "base/names.h"
-#include "core/stalls.h"
+#include "queue/stalls.h"
 
 #include <inttypes.h>
 

@@ -1,13 +1,13 @@
 /* Gathers the records of --pcap, and writes them with no lock held. A packet that has no IP addresses is given some. */
 #include "inject/capture.h"
 
-#include "core/qp.h"
 #include "datapath/progress.h"
 #include "device/port.h"
 #include "diag/log.h"
 #include "diag/pcap.h"
 #include "os/system.h"
 #include "packet/envelope.h"
+#include "queue/qp.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

@@ -1,11 +1,11 @@
 /* Brings about the rules of --fault in their turn. */
 #include "inject/outages.h"
 
-#include "core/qp.h"
 #include "device/events.h"
 #include "device/port.h"
 #include "diag/log.h"
 #include "os/system.h"
+#include "queue/qp.h"
 
 _Static_assert(SV_MAX_FAULT_RULES <= 32, "a bit for each rule");
 

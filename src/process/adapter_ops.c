@@ -51,6 +51,7 @@ static void explain(sv_unused struct sv_adapter *adapter, enum sv_reason reason,
 }
 
 const struct sv_adapter_ops sv_adapter_ops = {
+	.name_holder = sv_queue_name_holder,
 	.now = now,
 	.wall_clock_ns = wall_clock_ns,
 	.why = why,

@@ -1,13 +1,13 @@
 /* The table that librdmacm calls through. */
 #include "process/private.h"
 
-#include "core/cq.h"
 #include "core/pd.h"
 #include "diag/call_faults.h"
 #include "diag/log.h"
 #include "diag/trace.h"
 #include "process/held_back.h"
 #include "process/runtime.h"
+#include "queue/cq.h"
 #include "strict/tombstones.h"
 
 #include <stdio.h>

@@ -54,6 +54,7 @@ static void disable_qps(void)
 
 			qp->state = IBV_QPS_RESET;
 			qp->target = NULL;
+			qp->turns = NULL;
 			sv_cc_leave(&qp->req.flow);
 			qp->counters = qp->device->counters;
 			qp->sq.next = qp->sq.posted;

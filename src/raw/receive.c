@@ -1,8 +1,8 @@
 /* What the owner of a rule does with a frame that the rule took. */
 #include "raw/raw.h"
 
-#include "core/recv.h"
 #include "engine/engine.h"
+#include "queue/recv.h"
 
 #include <endian.h>
 

@@ -2,9 +2,9 @@
 #include "strict/accesses.h"
 
 #include "base/names.h"
-#include "core/recv.h"
 #include "diag/device_writes.h"
 #include "diag/sanitizers.h"
+#include "queue/recv.h"
 #include "strict/pinned.h"
 #include "strict/posted_wrs.h"
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "core/qp.h"
 #include "packet/pkt.h"
+#include "queue/qp.h"
 
 /* After a post of the requests from count `first` on. `call` is static. */
 void sv_accesses_post_sends(const struct sv_qp *qp, uint32_t first, const char *call);

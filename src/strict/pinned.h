@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/diagnostics.h"
-#include "core/qp.h"
+#include "queue/qp.h"
 
 /* As the adapter's `cover`. Warns of more than RLIMIT_MEMLOCK allows. */
 void sv_pinned_cover(struct sv_mr *mr, const struct sv_region *region);

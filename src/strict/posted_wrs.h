@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "core/qp.h"
+#include "queue/qp.h"
 
 /* After a post: enters the requests from count `first` on. `call` is static. */
 void sv_posted_wrs_add_sends(struct sv_qp *qp, uint32_t first, const char *call);

@@ -1,7 +1,7 @@
 /* What may happen to a READ before its completion is polled. The caller holds the shards' lock. */
 #pragma once
 
-#include "core/qp.h"
+#include "queue/qp.h"
 
 /* After a post of the requests from count `first` on: reports one that needs a fence. `call` is static. */
 void sv_reads_post(struct sv_qp *qp, uint32_t first, const char *call);

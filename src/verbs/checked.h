@@ -6,7 +6,7 @@
 
 #include "process/runtime.h"
 
-#include "core/qp.h"
+#include "queue/qp.h"
 
 static inline bool sv_is_checked(void)
 {

@@ -1,10 +1,10 @@
 /* Completion queues and their channels, apart from polling. */
-#include "core/stalls.h"
 #include "datapath/progress.h"
 #include "datapath/wait.h"
 #include "device/events.h"
 #include "diag/call_faults.h"
 #include "process/held_back.h"
+#include "queue/stalls.h"
 #include "verbs/call.h"
 #include "verbs/checked.h"
 #include "verbs/ops.h"

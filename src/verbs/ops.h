@@ -1,7 +1,7 @@
 /* The verbs that the system's headers reach through a context's tables, each file's own; and what closing destroys. */
 #pragma once
 
-#include "core/qp.h"
+#include "queue/qp.h"
 
 void sv_device_ops(struct verbs_context *verbs);
 void sv_port_ops(struct verbs_context *verbs);

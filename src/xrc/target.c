@@ -1,9 +1,9 @@
 /* XRC targets: their shared records, each process's responder for them, and the program's handles. */
-#include "core/recv.h"
 #include "device/events.h"
 #include "engine/engine.h"
 #include "link/shm/peer.h"
 #include "os/system.h"
+#include "queue/recv.h"
 
 #include "xrc/xrc.h"
 

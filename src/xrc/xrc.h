@@ -8,9 +8,9 @@
  */
 #pragma once
 
-#include "core/qp.h"
 #include "device/node.h"
 #include "link/shm/shm.h"
+#include "queue/qp.h"
 
 /* Set in the number of a domain that is named by a file. */
 #define SV_DOMAIN_SHARED (UINT64_C(1) << 63)

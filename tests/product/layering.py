@@ -7,7 +7,7 @@ import sys
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-DEVICE = "base packet congestion core os link diag device"
+DEVICE = "base packet congestion core queue os link diag device"
 DATAPATH = f"{DEVICE} engine link/shm link/roce xrc datapath"
 PROCESS = f"{DATAPATH} cm mcast flow raw import dmabuf cma chaos strict inject live sysfs quirks process"
 # A folder may include itself, and these folders or files.
@@ -16,12 +16,13 @@ MAY_INCLUDE = {
     "packet": "base",
     "congestion": "base",
     "core": "base congestion",
-    "engine": "base packet congestion core",
-    "chaos": "base packet core engine",
+    "queue": "base congestion core",
+    "engine": "base packet congestion core queue",
+    "chaos": "base packet core queue engine",
     "cm": "base packet",
     "flow": "base",
     "os": "base",
-    "diag": "base packet core os",
+    "diag": "base packet core queue os",
     "link": "base os",
     "link/shm": "base packet os link",
     "device": DEVICE,
@@ -33,26 +34,26 @@ MAY_INCLUDE = {
     "mcast": DATAPATH,
     "raw": f"{DATAPATH} flow",
     "import": DATAPATH,
-    "dmabuf": "base core os",
+    "dmabuf": "base core queue os",
     "cma": f"{DATAPATH} cm",
     "strict": DATAPATH,
     "inject": f"{DATAPATH} chaos strict",
     "live": f"{DATAPATH} inject",
     "process": PROCESS,
-    "verbs": "base core engine os diag device xrc datapath mcast raw import dmabuf chaos strict inject quirks process",
+    "verbs": "base core queue engine os diag device xrc datapath mcast raw import dmabuf chaos strict inject quirks process",
     "rdmacm": "base os process/private.h",
     "mlx5": "base os verbs/vendor.h verbs/stubs.h",
     "rsocket": "base os",
     "shim": "base os/executable.h",
     "cli": "base os diag link packet/envelope.h chaos/behaviours.h hardware/system.h",
     "hooks": "base",
-    "hardware": "base core os diag",
+    "hardware": "base core queue os diag",
     "hardware/rdmacm": "hardware/system.h",
     "hardware/probe": "base diag hardware/limits.h",
     "selftest": "",
 }
 OWN_THE_GLOBAL = ["process", "verbs"]
-PURE = ["base", "packet", "congestion", "core", "engine", "chaos", "cm", "flow"]
+PURE = ["base", "packet", "congestion", "core", "queue", "engine", "chaos", "cm", "flow"]
 PURE_MAY_CALL = re.compile(
     r"(__)?(mem\w+|str(n?len|n?cmp|r?chr|c?spn|str)|v?snprintf|bcmp|inet_ntop|qsort|bsearch)(_chk)?"
     r"|malloc|calloc|realloc|free|aligned_alloc|posix_memalign"

@@ -86,6 +86,7 @@ static void explain(struct sv_adapter *adapter, sv_unused enum sv_reason reason,
 }
 
 static const struct sv_adapter_ops host = {
+	.name_holder = sv_queue_name_holder,
 	.now = now,
 	.wall_clock_ns = now,
 	.why = why,

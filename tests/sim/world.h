@@ -1,8 +1,8 @@
 /* Two adapters and the link between them, in virtual time. The seed decides everything that happens. */
 #pragma once
 
-#include "core/recv.h"
 #include "engine/engine.h"
+#include "queue/recv.h"
 
 /* Fails with the seed that replays it. */
 #define sim_check(holds) ((holds) ? (void)0 : sim_fail(__FILE__, __LINE__, #holds))

@@ -1,9 +1,9 @@
 /* The UDP link's life and its data path. */
 #include "link/roce/wire_state.h"
 
-#include "core/qp.h"
 #include "device/port.h"
 #include "os/system.h"
+#include "queue/qp.h"
 
 #include <sys/mman.h>
 

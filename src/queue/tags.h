@@ -1,7 +1,7 @@
 /* The tag list of a tag-matching SRQ: its order, its handles and the phase protocol. */
 #pragma once
 
-#include "core/srq.h"
+#include "queue/srq.h"
 
 #include <infiniband/tm_types.h>
 

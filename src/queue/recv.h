@@ -1,7 +1,7 @@
 /* The receiving of one message: choosing its buffer from an RQ, an SRQ or a tag list, filling it, and completing it. */
 #pragma once
 
-#include "core/qp.h"
+#include "queue/qp.h"
 
 /* The start of a SEND, as far as tag matching needs it. */
 struct sv_message_front {

@@ -1,5 +1,5 @@
 /* Which transitions a QP may make, which attributes each takes, and the range of every attribute. */
-#include "core/qp.h"
+#include "queue/qp.h"
 
 #include "base/names.h"
 

@@ -1,7 +1,7 @@
 /* Receive queues: a QP's own, and shared ones of the basic, XRC and tag-matching types. */
 #pragma once
 
-#include "core/cq.h"
+#include "queue/cq.h"
 
 struct sv_tags;
 

@@ -3,7 +3,7 @@
 
 #include "core/address.h"
 #include "core/keys.h"
-#include "core/tags.h"
+#include "queue/tags.h"
 
 /* Opcodes that older headers do not name. */
 #define SV_WR_FLUSH 14
@@ -321,7 +321,10 @@ struct sv_qp_name {
 sv_noinline struct sv_qp_name sv_qp_name(const struct sv_qp *qp);
 struct sv_qp_name sv_qp_name_of(uint32_t number, uint32_t dest_qp_num);
 
-/* shard.c. The first gives the QP another turn at sending, soon; the second, once its link may have room. */
+/* holders.c. If the object is a queue that holds `held`, adds its name to `why`. */
+bool sv_queue_name_holder(struct sv_why *why, enum sv_kind kind, struct sv_object *object, const void *held);
+
+/* turns.c. The first gives the QP another turn at sending, soon; the second, once its link may have room. */
 void sv_qp_schedule(struct sv_qp *qp);
 void sv_qp_block(struct sv_qp *qp);
 void sv_qp_unschedule(struct sv_qp *qp);

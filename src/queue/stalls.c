@@ -1,5 +1,5 @@
 /* Completions stranded in an armed CQ, the longest RNR timer, and paths that cannot work. */
-#include "core/stalls.h"
+#include "queue/stalls.h"
 
 #include "base/names.h"
 #include "core/diagnostics.h"

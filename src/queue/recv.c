@@ -1,5 +1,5 @@
 /* Which buffer a message goes into, and what its completion says. */
-#include "core/recv.h"
+#include "queue/recv.h"
 
 #include <endian.h>
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* The creation and destruction of queue pairs. */
-#include "core/recv.h"
+#include "queue/recv.h"
 
 #include "base/names.h"
 

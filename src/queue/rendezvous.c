@@ -1,5 +1,5 @@
 /* The device's half of a rendezvous: the READ and then the FIN, which follow each other in one send-queue slot. */
-#include "core/recv.h"
+#include "queue/recv.h"
 
 #include <endian.h>
 

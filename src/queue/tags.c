@@ -4,7 +4,7 @@
  *
  * Held entries are always the youngest, since all go live at once: an entry is live if its order is below `live_below`.
  */
-#include "core/tags.h"
+#include "queue/tags.h"
 
 #include "base/alloc.h"
 

@@ -1,5 +1,5 @@
 /* Receive queues, and the three types of SRQ. */
-#include "core/tags.h"
+#include "queue/tags.h"
 
 #include <inttypes.h>
 

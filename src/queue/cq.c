@@ -1,5 +1,5 @@
 /* Completion queues: their size, overrun, events and moderation. */
-#include "core/stalls.h"
+#include "queue/stalls.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* What each QP state does on entry, and the only flush. */
-#include "core/recv.h"
+#include "queue/recv.h"
 
 #include "base/names.h"
 

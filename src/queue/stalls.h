@@ -1,7 +1,7 @@
 /* Explanations of waits that break no rule, and that a program's author would not guess. Under the shard's lock. */
 #pragma once
 
-#include "core/qp.h"
+#include "queue/qp.h"
 
 /*
  * The CQ was armed with completions in it. They raise no event, which is explained if they then stay unpolled. Returns

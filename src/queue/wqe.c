@@ -1,5 +1,5 @@
 /* Work requests: checking and queueing them, for ibv_post_send and ibv_wr_* alike, and completing them. */
-#include "core/qp.h"
+#include "queue/qp.h"
 
 #include "base/names.h"
 
