@@ -136,9 +136,14 @@ static enum sv_mad_kind reply_kind(const struct sv_cma_id *id)
 	return sv_cma_is_datagram(id) ? SV_MAD_SIDR_REP : SV_MAD_REP;
 }
 
+static bool was_withdrawn(const struct sv_cma_id *id)
+{
+	return id->conn && id->conn->passive && id->conn->state == SV_CM_CLOSED;
+}
+
 static int refuse_answer(const struct sv_cma_id *id)
 {
-	if (id->conn && id->conn->passive && id->conn->state == SV_CM_CLOSED)
+	if (was_withdrawn(id))
 		return sv_refuse(sv_thread_why(), SV_CM_STATE, "the client at %s %s before its request was answered",
 				 sv_cma_address_text(&id->destination).text,
 				 id->conn->cause == SV_CM_BY_DEATH ? "ended" : "gave up");
@@ -200,6 +205,9 @@ int sv_cma_id_reject(struct rdma_cm_id *public, const void *data, size_t length,
 
 	if (error)
 		return error;
+	/* It fails, as on Linux. But the program has what it wanted and could not have known, so nothing is said. */
+	if (was_withdrawn(id))
+		return EINVAL;
 	return id->conn && sv_cm_reject(id->conn, reason, data, data ? length : 0, sv_now()) ? 0 : refuse_answer(id);
 }
 

@@ -112,6 +112,8 @@ BARE_TEST(destroying_either_side_of_a_request_rejects_it)
 	/* Messages keep their order, so once the next request is in, so is the withdrawal. */
 	client = dial(LOOPBACK, port_of(listener));
 	CHECK(readable_within(fd, WAIT_MS));
+	FAILS(rdma_reject(server, NULL, 0), EINVAL);
+	CHECK(!strstr(case_output(), "rdma_reject failed"));
 	FAILS(rdma_accept(server, &(struct rdma_conn_param){ .qp_num = 9 }), EINVAL);
 	SAID("gave up before its request was answered");
 	drop(listener);
