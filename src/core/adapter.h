@@ -129,6 +129,8 @@ struct sv_adapter_ops {
 	void (*route)(struct sv_device *device, struct sv_route *route);
 	/* May be NULL. For an explanation: whether a path on the wire leads through a router. */
 	bool (*is_routed)(const struct sv_path *path);
+	/* May be NULL. Whether the code at this address is known to leave completions in a CQ that it arms. */
+	bool (*strands_knowingly)(void *caller);
 	/* Chooses a connected QP's `link_caps` for its route. */
 	void (*connect)(struct sv_qp *qp);
 	/* May be NULL. True leaves the flush of a QP in ERR to the host, which calls sv_qp_flush() again later. */

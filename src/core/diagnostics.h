@@ -24,6 +24,7 @@ struct sv_cq_diagnostics {
 	/* See queue/stalls.h. */
 	uint8_t stranded_seconds;
 	uint32_t stranded_at;
+	void *armed_by;
 	struct sv_cq *cq;
 	struct sv_timer stranded_timer;
 };

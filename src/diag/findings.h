@@ -24,7 +24,8 @@
 	X(WARNING_POSTED_TWICE, "posted-twice")                                                                        \
 	X(WARNING_READ_SOURCE, "read-source")                                                                          \
 	X(WARNING_MEMLOCK, "memlock")                                                                                  \
-	X(REFUSAL_QUEUE_FULL, "queue-full")
+	X(REFUSAL_QUEUE_FULL, "queue-full")                                                                            \
+	X(STALL_STRANDED, "stranded")
 
 enum sv_finding {
 #define SV_FINDING_IDENTIFIER(identifier, name) SV_##identifier,

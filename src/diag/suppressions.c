@@ -185,6 +185,14 @@ bool sv_is_suppressed(enum sv_finding finding, const struct sv_backtrace *const 
 	return suppressed;
 }
 
+bool sv_is_suppressed_at(enum sv_finding finding, void *caller)
+{
+	/* A backtrace begins in this library. */
+	const struct sv_backtrace trace = { .count = 2, .frames = { verdicts, caller } }, *traces[] = { &trace };
+
+	return sv_is_suppressed(finding, traces, 1);
+}
+
 void sv_suppression_append(enum sv_finding finding, const struct sv_backtrace *trace, char *text, size_t size)
 {
 	int first = trace ? sv_backtrace_first(trace) : 0;

@@ -14,5 +14,8 @@ bool sv_suppressions_load(const char *files, char *error, size_t size);
 
 bool sv_is_suppressed(enum sv_finding finding, const struct sv_backtrace *const *traces, size_t count);
 
+/* The same where only the caller of a verb is known. */
+bool sv_is_suppressed_at(enum sv_finding finding, void *caller);
+
 /* Appends the line that would suppress it to the string in `text`. `trace` may be NULL. */
 void sv_suppression_append(enum sv_finding finding, const struct sv_backtrace *trace, char *text, size_t size);

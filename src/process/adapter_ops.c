@@ -3,6 +3,7 @@
 #include "datapath/routing.h"
 #include "device/events.h"
 #include "diag/log.h"
+#include "diag/suppressions.h"
 #include "os/neighbour.h"
 #include "os/system.h"
 #include "process/map_memory.h"
@@ -33,6 +34,11 @@ static void cover(struct sv_mr *mr, const struct sv_region *region)
 	if (!region)
 		sv_posted_wrs_check_region(mr, NULL);
 	sv_pinned_cover(mr, region);
+}
+
+static bool strands_knowingly(void *caller)
+{
+	return sv_is_suppressed_at(SV_STALL_STRANDED, caller);
 }
 
 static void async_event(struct sv_context *context, const struct ibv_async_event *event)
@@ -66,6 +72,7 @@ const struct sv_adapter_ops sv_adapter_ops = {
 	.cover = cover,
 	.route = sv_route_resolve,
 	.is_routed = sv_neighbour_is_router,
+	.strands_knowingly = strands_knowingly,
 	.connect = sv_route_connect,
 	.completion_event = sv_completion_event_queue,
 	.async_event = async_event,

@@ -31,6 +31,8 @@ static void look_at_cq(struct sv_timer *timer, sv_time now)
 		look_again_after(watch, now);
 		return;
 	}
+	if (cq->adapter->ops->strands_knowingly && cq->adapter->ops->strands_knowingly(watch->armed_by))
+		return;
 	sv_refuse(sv_why(cq->adapter), SV_HANG,
 		  "they came before ibv_req_notify_cq, so they raise no event; the oldest is wr_id %" PRIu64
 		  " of QP %u\nafter arming a CQ, call ibv_poll_cq until it is empty, and only then sleep",
@@ -40,7 +42,7 @@ static void look_at_cq(struct sv_timer *timer, sv_time now)
 		   STRANDED_SECONDS);
 }
 
-bool sv_stall_watch_cq(struct sv_cq *cq)
+bool sv_stall_watch_cq(struct sv_cq *cq, void *caller)
 {
 	struct sv_diagnostics *diagnostics = cq->ibv.channel ? sv_diagnostics_of(&cq->object) : NULL;
 
@@ -50,6 +52,7 @@ bool sv_stall_watch_cq(struct sv_cq *cq)
 	struct sv_cq_diagnostics *watch = &diagnostics->cq;
 
 	watch->cq = cq;
+	watch->armed_by = caller;
 	watch->stranded_at = sv_cq_oldest(cq);
 	watch->stranded_seconds = 0;
 	watch->stranded_timer.fire = look_at_cq;

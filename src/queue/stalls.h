@@ -7,7 +7,7 @@
  * The CQ was armed with completions in it. They raise no event, which is explained if they then stay unpolled. Returns
  * whether it started a timer.
  */
-bool sv_stall_watch_cq(struct sv_cq *cq);
+bool sv_stall_watch_cq(struct sv_cq *cq, void *caller);
 void sv_stall_forget_cq(struct sv_cq *cq);
 
 /* The QP's oldest request now waits out an RNR NAK with this timer. */

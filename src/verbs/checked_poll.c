@@ -132,13 +132,11 @@ static int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 	return count;
 }
 
+/* The ordinary routine comes last, so that it finds the program as its caller. */
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	int error = plain_req_notify_cq(cq, solicited_only);
-
-	if (!error)
-		note_wait(sv_cq_of(cq));
-	return error;
+	note_wait(sv_cq_of(cq));
+	return plain_req_notify_cq(cq, solicited_only);
 }
 
 static int moved(struct sv_cq *cq, int error)

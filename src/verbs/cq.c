@@ -145,7 +145,7 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	if (cq->armed != SV_ARMED_ALL)
 		cq->armed = solicited_only ? SV_ARMED_SOLICITED : SV_ARMED_ALL;
 	sv_progress_note_armed(leader);
-	if (sv_cq_fill(cq) && sv_stall_watch_cq(cq))
+	if (sv_cq_fill(cq) && sv_stall_watch_cq(cq, __builtin_return_address(0)))
 		sv_progress_flush(leader, false);
 	sv_unlock(&leader->lock);
 	return 0;

@@ -1,6 +1,8 @@
 /* Completions that no event will announce, and the RNR timer that looks like none. */
 #include "diag/said.h"
 
+#include <stdlib.h>
+
 static struct ibv_cq *armed_after_a_completion(struct ibv_comp_channel *channel, uint64_t id)
 {
 	struct ibv_cq *cq = MADE(ibv_create_cq(here.ctx, 64, NULL, channel, 0));
@@ -31,6 +33,20 @@ TEST(stranded_completions_are_explained_unless_they_are_polled_or_their_cq_goes)
 	SAID("the oldest is wr_id 3");
 	EQ(times_said("is armed"), 1);
 	CHECK(!readable_within(channel->fd, 0));
+}
+
+BARE_TEST(stranded_completions_may_be_suppressed_by_who_armed_the_cq)
+{
+	static const char line[] = "stranded obj:stall_cases\n";
+	char path[] = "suppressions.XXXXXX";
+	int fd = mkstemp(path);
+
+	CHECK(fd >= 0 && write(fd, line, strlen(line)) > 0);
+	close(fd);
+	open_with("SUPPRESS", path);
+	armed_after_a_completion(MADE(ibv_create_comp_channel(here.ctx)), 1);
+	sleep(4);
+	SILENT();
 }
 
 TEST(repeated_waits_of_655_ms_are_explained)
