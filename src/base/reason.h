@@ -72,6 +72,12 @@ struct sv_reason_info {
 
 extern const struct sv_reason_info sv_reasons[SV_REASON_COUNT];
 
+/* The device lacks the feature, which programs find out by trying. */
+static inline bool sv_reason_is_absence(enum sv_reason reason)
+{
+	return reason == SV_UNSUPPORTED || reason == SV_NOT_ETHERNET;
+}
+
 #define SV_WHY_TEXT 640
 
 /* A failure and its facts, written where they are known and read where the failure is reported. */

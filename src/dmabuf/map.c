@@ -13,6 +13,9 @@ static int check_range(int fd, uint64_t offset, const struct sv_region *region)
 	uint64_t page = (uint64_t)getpagesize();
 	struct stat status;
 
+	/* UCX and NCCL ask whether a device takes dma-bufs in this way, so it needs no explanation. */
+	if (fd == -1)
+		return EBADF;
 	if (fstat(fd, &status)) {
 		sv_refuse(sv_thread_why(), SV_NOT_MAPPABLE, "fd %d is not open", fd);
 		return EBADF;

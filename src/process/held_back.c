@@ -139,15 +139,20 @@ static void grant(const struct request *request)
 		watch_oldest();
 }
 
-/* Only the device's own answer can be a probe's, which a foreign address is not. --strict and --trace want each at
- * once. */
+/* Only the device's own answer can be a probe's. */
+static bool is_the_devices_answer(enum sv_reason reason)
+{
+	return reason != SV_SYSTEM && reason != SV_NO_MEMORY && reason != SV_INJECTED && reason != SV_CM_ADDRESS &&
+	       reason != SV_NOT_MAPPABLE;
+}
+
+/* --strict and --trace want each at once. */
 static bool may_be_a_probe(enum sv_reason reason)
 {
 	const struct sv_settings *settings = &sv_rt.node.settings;
 
-	return sv_rt.node.joined && !settings->strict && !settings->trace && !settings->quiet && reason != SV_SYSTEM &&
-	       reason != SV_NO_MEMORY && reason != SV_INJECTED && reason != SV_CM_ADDRESS &&
-	       (reason != SV_UNSUPPORTED || settings->profile);
+	return sv_rt.node.joined && !settings->strict && !settings->trace && !settings->quiet &&
+	       is_the_devices_answer(reason) && (!sv_reason_is_absence(reason) || settings->profile);
 }
 
 static void hold(const struct request *request, const char *verb, int error)

@@ -78,7 +78,7 @@ int sv_call_report(const char *verb, int error)
 	bool has_cause = error && why->text[0];
 
 	/* Programs find out what a device has by trying. But whoever gives a profile wants to know what it lacks. */
-	if (has_cause && (why->reason != SV_UNSUPPORTED || sv_rt.node.settings.profile || sv_log_tracing()))
+	if (has_cause && (!sv_reason_is_absence(why->reason) || sv_rt.node.settings.profile || sv_log_tracing()))
 		sv_explain(&sv_rt.node.adapter, "%s failed with %s", verb, sv_errno_name(error));
 	sv_trace_end(verb, error, has_cause);
 	if (error)

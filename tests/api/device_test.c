@@ -107,7 +107,6 @@ TEST(device_has_raw_packets_only_on_ethernet)
 	if (is_ethernet())
 		return;
 	REFUSED(ibv_create_qp(here.pd, &raw), EOPNOTSUPP);
-	CHECK(strstr(case_output(), "raw packets need an Ethernet port"));
 	REFUSED(ibv_create_wq(here.ctx, &wq), EOPNOTSUPP);
 	REFUSED(ibv_create_rwq_ind_table(here.ctx, &(struct ibv_rwq_ind_table_init_attr){ 0 }), EOPNOTSUPP);
 	REFUSED(ibv_create_flow(plain_qp(here.pd, here.cq, IBV_QPT_UD), &(struct ibv_flow_attr){ 0 }), EOPNOTSUPP);

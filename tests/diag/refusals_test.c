@@ -96,10 +96,20 @@ TEST(capability_probes_stay_quiet)
 	struct ibv_gid_entry entry;
 
 	REFUSED(ibv_create_qp(here.pd, &raw), EOPNOTSUPP);
-	REFUSED(ibv_reg_dmabuf_mr(here.pd, 0, 0, 0, -1, 0), EOPNOTSUPP);
+	REFUSED(ibv_reg_dmabuf_mr(here.pd, 0, 0, 0, -1, 0), EBADF);
 	EQ(ibv_query_gid_ex(here.ctx, PORT, here.port.gid_tbl_len - 1, &entry, 0), ENODATA);
 	OK(ibv_close_device(here.ctx));
 	SILENT();
+}
+
+BARE_TEST(trace_says_that_raw_packets_need_ethernet)
+{
+	open_with("TRACE", "1");
+
+	struct ibv_qp_init_attr raw = { .send_cq = here.cq, .recv_cq = here.cq, .qp_type = IBV_QPT_RAW_PACKET };
+
+	REFUSED(ibv_create_qp(here.pd, &raw), EOPNOTSUPP);
+	SAID("raw packets need an Ethernet port");
 }
 
 TEST(post_names_the_depth_with_its_counts)
