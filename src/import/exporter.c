@@ -18,8 +18,25 @@ struct range {
 };
 
 /* A packet has at most one list of pieces, so a thread is done with these before it comes round again. */
-static _Thread_local struct range ranges[2 * SV_MAX_SGE];
-static _Thread_local unsigned next_range;
+struct ranges {
+	unsigned next;
+	struct range range[2 * SV_MAX_SGE];
+};
+
+/* Each thread's are on the heap, since dlopen() has little room for a library's thread-local variables. */
+static pthread_key_t ranges_key;
+static bool has_ranges_key;
+
+static struct range *take_range(void)
+{
+	struct ranges *ranges = pthread_getspecific(ranges_key);
+
+	if (!ranges && (!(ranges = calloc(1, sizeof(*ranges))) || pthread_setspecific(ranges_key, ranges))) {
+		free(ranges);
+		return NULL;
+	}
+	return &ranges->range[ranges->next++ % SV_COUNT(ranges->range)];
+}
 
 /* It runs on the data path, so it keeps errno and is no cancellation point. */
 static bool transfer(long call, int fd, const void *local, size_t length, uint64_t address)
@@ -109,8 +126,10 @@ static int resolve(struct sv_foreign_keys *keys, const struct sv_key_use *local_
 	if (use.access & (IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND | IBV_ACCESS_ON_DEMAND))
 		return refuse_key(exporter, &use, remote, "takes atomics, windows and advice only in that process");
 
-	struct range *range = &ranges[next_range++ % SV_COUNT(ranges)];
+	struct range *range = take_range();
 
+	if (!range)
+		return refuse_key(exporter, &use, remote, "cannot be used, since this process is out of memory");
 	*range = (struct range){ { copy }, sv_key_address(&record, use.iova), exporter->memory };
 	piece->iov_base = record.kind == SV_KEY_NULL_REGION ? SV_NOWHERE : sv_foreign_base(&range->memory);
 	piece->iov_len = use.length;
@@ -139,9 +158,10 @@ static void release(struct sv_foreign_keys *keys)
 
 bool sv_exporter_attach(struct sv_pd *pd, const struct sv_shared_object *shared)
 {
-	struct sv_exporter *exporter = malloc(sizeof(*exporter));
+	struct sv_exporter *exporter;
 
-	if (!exporter)
+	has_ranges_key = has_ranges_key || !pthread_key_create(&ranges_key, free);
+	if (!has_ranges_key || !(exporter = malloc(sizeof(*exporter))))
 		return false;
 	*exporter = (struct sv_exporter){ .keys = { .pd = pd->ibv.handle, .resolve = resolve, .release = release },
 					  .pd = *shared,

@@ -59,6 +59,7 @@ TEST(dmabuf_refusals_name_their_cause)
 	OK(ftruncate(fd, SIZE));
 	OK(pipe(ends));
 	REFUSED(ibv_reg_dmabuf_mr(here.pd, 0, 1, 0, ends[0], 0), EINVAL);
+	OK(ibv_close_device(MADE(ibv_open_device(here.ctx->device)))); /* which brings out what was held back */
 	CHECK(strstr(case_output(), "cannot be mapped"));
 	REFUSED(ibv_reg_dmabuf_mr(here.pd, 0, 1, 0, -1, 0), EBADF);
 	REFUSED(ibv_reg_dmabuf_mr(here.pd, 8, 1, 0, fd, 0), EINVAL);

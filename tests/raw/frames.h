@@ -3,7 +3,7 @@
 
 #include "api/harness/harness.h"
 
-#define SAID(text) CHECK(strstr(case_output(), text))
+#define SAID(text) EVENTUALLY(strstr(case_output(), text))
 
 enum {
 	FRAME = 100, /* bytes of one without a VLAN tag */

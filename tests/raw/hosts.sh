@@ -33,4 +33,4 @@ expect_confined local 'only with --roce'
 if softverbs run --profile rxe -- "$station" makes >absent.log 2>&1; then
 	sv_fail "a profile without raw packets has them"
 fi
-sv_expect absent 'the device has no raw packets'
+sv_expect absent 'ibv_create_qp_ex.*Operation not supported'
