@@ -69,7 +69,8 @@ static struct stand_in *stand_in_for(struct ibv_context *real)
 		return NULL;
 	}
 	sv_limits_from_device(&in->adapter.limits, &in->reported);
-	in->adapter.limits.max_inline_data = UINT32_MAX; /* no device reports it */
+	/* No device reports these. */
+	in->adapter.limits.max_inline_data = in->adapter.limits.max_inline_data_ud = UINT32_MAX;
 	in->context.verbs.context.num_comp_vectors = real->num_comp_vectors;
 	return in;
 }

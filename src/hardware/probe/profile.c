@@ -48,6 +48,8 @@ static void try_qps(const struct bench *bench, struct sv_limits *limits)
 	enum ibv_qp_type type = makes_qp(bench, IBV_QPT_RC, 0, 0) ? IBV_QPT_RC : IBV_QPT_UD;
 
 	limits->max_inline_data = find_inline_limit(bench, type);
+	if (makes_qp(bench, IBV_QPT_UD, 0, 0))
+		limits->max_inline_data_ud = find_inline_limit(bench, IBV_QPT_UD);
 	limits->uc = makes_qp(bench, IBV_QPT_UC, 0, 0);
 	limits->extended_qp = makes_qp(bench, type, 0, IBV_QP_EX_WITH_SEND);
 	limits->atomic_write = makes_qp(bench, IBV_QPT_RC, 0, IBV_QP_EX_WITH_ATOMIC_WRITE);
@@ -127,6 +129,9 @@ static int write_profile(const struct bench *bench, FILE *out)
 		return sv_probe_fail("profile: cannot query %s: %s", name, strerror(error ? error : errno));
 	sv_limits_from_device(&limits, &device);
 	sv_limits_from_port(&limits, &port);
+	limits.phys_port_cnt = device.orig_attr.phys_port_cnt;
+	if (limits.ethernet) /* ours has them only there */
+		limits.max_rwq_indirection_tables = device.rss_caps.max_rwq_indirection_tables;
 	try_qps(bench, &limits);
 	try_cqs(bench, &limits);
 	try_memory(bench, &limits);
