@@ -40,8 +40,9 @@ TEST(device_advertises_what_it_does)
 	CHECK(here.dev.atomic_cap != IBV_ATOMIC_NONE);
 	EQ(here.port.max_msg_sz, 1U << 31);
 	EQ(ex.phys_port_cnt_ex, 1);
-	CHECK(!(here.dev.device_cap_flags & IBV_DEVICE_MANAGED_FLOW_STEERING));
-	CHECK(!ex.raw_packet_caps && !ex.max_wq_type_rq && !ex.rss_caps.supported_qpts && !ex.tso_caps.max_tso);
+	EQ(ex.max_wq_type_rq != 0, is_ethernet());
+	EQ(ex.rss_caps.supported_qpts, is_ethernet() ? 1U << IBV_QPT_RAW_PACKET : 0);
+	EQ(ex.tso_caps.max_tso, 0);
 }
 
 /* Programs built against other headers pass structures of other sizes. */
