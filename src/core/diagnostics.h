@@ -6,7 +6,18 @@
 
 #include "core/keys.h"
 
+/* The texts that a QP keeps for later explanations. */
+enum sv_qp_text {
+	SV_TEXT_PEER,  /* the far end's last word on a packet that it refused */
+	SV_TEXT_CAUSE, /* the error that stopped the QP, if one did */
+	SV_TEXT_NAK,   /* goes with the NAK that is due */
+	SV_QP_TEXTS
+};
+
 struct sv_qp_diagnostics {
+	char *texts[SV_QP_TEXTS];
+	uint32_t receives_lost; /* thrown away by RESET */
+	bool flush_explained;
 	struct sv_chaos_qp *chaos;
 	struct sv_pending_reads *reads; /* under --strict */
 	struct sv_lost_sends *lost;     /* likewise */

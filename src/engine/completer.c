@@ -1,5 +1,6 @@
 /* The completer: matches responses to requests, and ends them in order. */
 #include "engine/internal.h"
+#include "queue/texts.h"
 
 static sv_always_inline void advance(struct sv_qp *qp, const struct sv_wqe *wqe, uint32_t psns)
 {
@@ -42,7 +43,7 @@ static sv_cold void take_nak(struct sv_qp *qp, const struct sv_pkt *pkt)
 	if (!acknowledge(qp, pkt->psn))
 		return;
 	if (!(pkt->flags & SV_PKT_BY_REF))
-		sv_qp_keep_text(&qp->peer_says, (const char *)pkt->data, pkt->length);
+		sv_qp_keep_text(qp, SV_TEXT_PEER, (const char *)pkt->data, pkt->length);
 	if ((pkt->syndrome & SV_AETH_KIND) == SV_AETH_RNR) {
 		sv_retry_after_rnr(qp, pkt->syndrome & SV_AETH_VALUE);
 	} else if (pkt->syndrome == SV_NAK_SEQUENCE) {

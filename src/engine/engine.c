@@ -2,6 +2,7 @@
 #include "engine/internal.h"
 
 #include "base/names.h"
+#include "queue/texts.h"
 
 enum {
 	STEPS_PER_TURN = 256, /* other QPs' wait, against the cost of changing between QPs */
@@ -139,6 +140,7 @@ static sv_always_inline bool is_from_peer(const struct sv_qp *qp, const struct s
 static sv_cold void turn_away(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits, bool suits)
 {
 	struct sv_why *why = sv_why(qp->adapter);
+	const char *cause = sv_qp_text(qp, SV_TEXT_CAUSE);
 	uint32_t number = qp->ibv.qp_num;
 
 	sv_count(qp->counters, suits && sv_qp_receives(qp) ? SV_COUNT_DROP_WRONG_PEER : SV_COUNT_DROP_NO_QP, 1);
@@ -149,9 +151,9 @@ static sv_cold void turn_away(struct sv_qp *qp, const struct sv_pkt *pkt, uint32
 	else if (!sv_qp_receives(qp))
 		sv_refuse(why, SV_RETRIES, "QP %u is in %s%s%s", number, sv_qp_state_name(qp->state),
 			  qp->state < IBV_QPS_RTR ? ", not yet in IBV_QPS_RTR"
-			  : qp->cause             ? "; its first error was "
+			  : cause                 ? "; its first error was "
 						  : "",
-			  qp->state >= IBV_QPS_RTR && qp->cause ? qp->cause : "");
+			  qp->state >= IBV_QPS_RTR && cause ? cause : "");
 	else if (pkt->src_qp != qp->attr.dest_qp_num)
 		sv_refuse(why, SV_RETRIES, "QP %u is connected to another QP: its dest_qp_num is %u, not %u", number,
 			  qp->attr.dest_qp_num, pkt->src_qp);

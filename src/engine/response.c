@@ -1,5 +1,6 @@
 /* What the responder sends: READ responses and atomic results in order, and then the ACK or NAK that is due. */
 #include "engine/internal.h"
+#include "queue/texts.h"
 
 #include <inttypes.h>
 
@@ -35,7 +36,7 @@ void sv_response_nak(struct sv_qp *qp, uint8_t syndrome, uint32_t psn)
 
 	sv_refuse(&told, sv_why(qp->adapter)->reason, "at the peer, pid %d: %s", qp->adapter->pid,
 		  sv_why(qp->adapter)->text);
-	sv_qp_keep_text(&qp->nak_text, told.text, strlen(told.text));
+	sv_qp_keep_text(qp, SV_TEXT_NAK, told.text, strlen(told.text));
 }
 
 void sv_response_refuse_fault(struct sv_qp *qp, uint32_t rkey, uint64_t va, uint32_t length)
@@ -112,8 +113,8 @@ static enum sv_turn send_ack(struct sv_qp *qp)
 	if (resp->syndrome != SV_ACK_NO_CREDITS) {
 		pkt.psn = resp->nak_psn;
 		pkt.syndrome = resp->syndrome;
-		pkt.data = (const uint8_t *)qp->nak_text;
-		pkt.length = qp->nak_text ? (uint32_t)strlen(qp->nak_text) : 0;
+		pkt.data = (const uint8_t *)sv_qp_text(qp, SV_TEXT_NAK);
+		pkt.length = pkt.data ? (uint32_t)strlen((const char *)pkt.data) : 0;
 	}
 	if (sv_unlikely(sv_engine_send(qp, &qp->route, &pkt) == SV_SEND_FULL))
 		return SV_TURN_BLOCKED;

@@ -10,6 +10,7 @@
 
 #include "base/names.h"
 #include "queue/stalls.h"
+#include "queue/texts.h"
 
 #include <inttypes.h>
 
@@ -119,8 +120,8 @@ static void go_back_after_timeout(struct sv_qp *qp, sv_time now)
 
 static void add_far_end(struct sv_qp *qp)
 {
-	if (qp->peer_says)
-		sv_why_add(sv_why(qp->adapter), "\n%s", qp->peer_says);
+	if (sv_qp_text(qp, SV_TEXT_PEER))
+		sv_why_add(sv_why(qp->adapter), "\n%s", sv_qp_text(qp, SV_TEXT_PEER));
 	else if (qp->route.kind == SV_ROUTE_WIRE)
 		sv_why_add(sv_why(qp->adapter),
 			   "\nthe peer is at %s, on another host or fabric, so its side of this is unknown",
@@ -297,8 +298,8 @@ static sv_noinline void note_timed_progress(struct sv_qp *qp, uint32_t psns, boo
 	req->retries = req->rnr_retries = 0;
 	req->hang_reported = false;
 	req->suspect &= in_flight(qp);
-	if (qp->peer_says && !req->suspect)
-		sv_qp_keep_text(&qp->peer_says, NULL, 0);
+	if (sv_qp_text(qp, SV_TEXT_PEER) && !req->suspect)
+		sv_qp_keep_text(qp, SV_TEXT_PEER, NULL, 0);
 	if (req->flow.charge && !req->rnr_wait)
 		arm_in_time(qp);
 }
@@ -387,7 +388,7 @@ void sv_engine_loss(struct sv_qp *qp, const char *why, size_t length)
 
 	if (!in_flight(qp) || req->rnr_wait)
 		return;
-	sv_qp_keep_text(&qp->peer_says, why, length);
+	sv_qp_keep_text(qp, SV_TEXT_PEER, why, length);
 	if (qp->link_caps.lossy || req->suspect)
 		return;
 	sv_qp_leave_fastpath(qp);

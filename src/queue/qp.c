@@ -2,6 +2,7 @@
 #include "queue/recv.h"
 
 #include "base/names.h"
+#include "queue/texts.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -232,9 +233,7 @@ void sv_qp_destroy(struct sv_qp *qp)
 		sv_record_withdraw(&qp->record->version);
 		sv_qp_number_release(adapter, qp->ibv.qp_num);
 	}
-	free(qp->peer_says);
-	free(qp->cause);
-	free(qp->nak_text);
+	sv_qp_forget_texts(qp);
 	sv_buffer_destroy(&qp->sq.buffer);
 	sv_buffer_destroy(&qp->rq.buffer);
 	count_uses(qp, (uint32_t)-1);
@@ -246,16 +245,6 @@ void sv_qp_event(struct sv_qp *qp, enum ibv_event_type type)
 	struct ibv_async_event event = { .element.qp = &qp->ibv, .event_type = type };
 
 	qp->adapter->ops->async_event(qp->ibv.context ? sv_context_of(qp->ibv.context) : NULL, &event);
-}
-
-void sv_qp_keep_text(char **kept, const char *text, size_t length)
-{
-	free(*kept);
-	length = sv_min(length, SV_WHY_TEXT - 1);
-	*kept = text && length ? calloc(1, length + 1) : NULL;
-	/* It may be a peer's, and it ends on a terminal. */
-	for (size_t i = 0; *kept && i < length; i++)
-		(*kept)[i] = (char)((text[i] >= ' ' && text[i] <= '~') || text[i] == '\n' ? text[i] : '?');
 }
 
 struct sv_qp_name sv_qp_name_of(uint32_t number, uint32_t dest_qp_num)

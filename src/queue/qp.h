@@ -207,7 +207,7 @@ struct sv_qp {
 	uint8_t mtu_shift;
 	uint8_t always_flags; /* IBV_SEND_SIGNALED if sq_sig_all */
 	uint8_t life;         /* the low bits of its record's */
-	bool blocks_own_multicast, flush_explained;
+	bool blocks_own_multicast;
 	bool lost_completion; /* to a overrun CQ: the QP stops at its next turn */
 	struct sv_link_caps link_caps;
 	struct sv_fastpath fastpath;
@@ -222,10 +222,6 @@ struct sv_qp {
 	TAILQ_ENTRY(sv_qp) turn_link;
 	STAILQ_HEAD(, sv_tag) rendezvous; /* matched, and waiting for a slot in the send queue */
 	struct sv_direct_state direct;
-	char *peer_says;          /* the far end's last word on a packet that it refused */
-	char *cause;              /* the error that stopped the QP, if one did */
-	char *nak_text;           /* goes with the NAK that is due */
-	uint32_t receives_lost;   /* thrown away by RESET */
 	uint64_t xrc_domain;      /* of a target */
 	struct sv_xrcd *xrcd;     /* of a handle to a target */
 	struct sv_target *target; /* the host's, for a target's handles and its responder */
@@ -311,8 +307,6 @@ int sv_qp_check_attr(struct ibv_context *context, const struct ibv_qp_init_attr_
 int sv_qp_check_extensions(struct sv_adapter *adapter, const struct ibv_qp_init_attr_ex *attr);
 
 sv_noinline void sv_qp_event(struct sv_qp *qp, enum ibv_event_type type);
-/* Replaces one of the QP's kept texts; NULL clears it. */
-sv_noinline void sv_qp_keep_text(char **kept, const char *text, size_t length);
 
 struct sv_qp_name {
 	char text[48];

@@ -2,6 +2,7 @@
 #include "queue/recv.h"
 
 #include "base/names.h"
+#include "queue/texts.h"
 
 #include <inttypes.h>
 
@@ -98,11 +99,11 @@ static void explain_flush(struct sv_qp *qp, uint64_t wr_id)
 {
 	struct sv_why earlier;
 
-	if (!qp->cause || qp->flush_explained)
+	if (!sv_qp_text(qp, SV_TEXT_CAUSE) || qp->object.diagnostics->qp.flush_explained)
 		return;
-	qp->flush_explained = true;
+	qp->object.diagnostics->qp.flush_explained = true;
 	earlier = *sv_why(qp->adapter);
-	sv_refuse(sv_why(qp->adapter), SV_FLUSHED, "the first error was %s", qp->cause);
+	sv_refuse(sv_why(qp->adapter), SV_FLUSHED, "the first error was %s", sv_qp_text(qp, SV_TEXT_CAUSE));
 	sv_explain(qp->adapter, "%s: wr_id %" PRIu64 " and all after it end with IBV_WC_WR_FLUSH_ERR",
 		   sv_qp_name(qp).text, wr_id);
 	*sv_why(qp->adapter) = earlier;
@@ -178,7 +179,8 @@ static void reset(struct sv_qp *qp)
 	flush_sends(qp, true);
 	sv_recv_abandon(qp);
 	sv_qp_unschedule(qp);
-	qp->receives_lost = sv_rq_fill(&qp->rq);
+	if (qp->object.diagnostics || (sv_rq_fill(&qp->rq) && sv_diagnostics_of(&qp->object)))
+		qp->object.diagnostics->qp.receives_lost = sv_rq_fill(&qp->rq);
 	qp->rq.taken = qp->rq.posted;
 	atomic_store_explicit(&qp->sq.program_freed, qp->sq.program_posted, memory_order_relaxed);
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
@@ -187,10 +189,8 @@ static void reset(struct sv_qp *qp)
 	qp->direct = (struct sv_direct_state){ 0 };
 	qp->link_caps = (struct sv_link_caps){ 0 };
 	memset(&qp->resp, 0, sizeof(qp->resp));
-	qp->flush_explained = qp->lost_completion = false;
-	sv_qp_keep_text(&qp->cause, NULL, 0);
-	sv_qp_keep_text(&qp->peer_says, NULL, 0);
-	sv_qp_keep_text(&qp->nak_text, NULL, 0);
+	qp->lost_completion = false;
+	sv_qp_forget_texts(qp);
 }
 
 /* Peers are shut out before any buffer goes back to the program. */
@@ -302,8 +302,9 @@ static void report(struct sv_qp *qp, const char *what)
 	sv_count(qp->counters, SV_COUNT_ERRORS, 1);
 	sv_explain(qp->adapter, "%s: %s", sv_qp_name(qp).text, what);
 	sv_refuse(&cause, SV_FLUSHED, "this: %s", what);
-	sv_qp_keep_text(&qp->cause, cause.text, strlen(cause.text));
-	qp->flush_explained = false;
+	sv_qp_keep_text(qp, SV_TEXT_CAUSE, cause.text, strlen(cause.text));
+	if (qp->object.diagnostics)
+		qp->object.diagnostics->qp.flush_explained = false;
 }
 
 void sv_qp_fail_send(struct sv_qp *qp, enum ibv_wc_status status)

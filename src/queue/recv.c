@@ -1,6 +1,8 @@
 /* Which buffer a message goes into, and what its completion says. */
 #include "queue/recv.h"
 
+#include "queue/texts.h"
+
 #include <endian.h>
 #include <inttypes.h>
 
@@ -426,6 +428,7 @@ void sv_recv_refuse_empty(struct sv_qp *qp, const struct sv_srq *srq)
 			  srq->ibv.handle, srq->tags ? ", and no tag matches" : "");
 	else
 		sv_refuse(why, SV_RNR_RETRIES, "QP %u has no receive: its receive queue is empty", qp->ibv.qp_num);
-	if (qp->receives_lost)
-		sv_why_add(why, "; moving it to IBV_QPS_RESET threw away %u posted receives", qp->receives_lost);
+	if (qp->object.diagnostics && qp->object.diagnostics->qp.receives_lost)
+		sv_why_add(why, "; moving it to IBV_QPS_RESET threw away %u posted receives",
+			   qp->object.diagnostics->qp.receives_lost);
 }

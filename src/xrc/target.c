@@ -4,6 +4,7 @@
 #include "link/shm/peer.h"
 #include "os/system.h"
 #include "queue/recv.h"
+#include "queue/texts.h"
 
 #include "xrc/xrc.h"
 
@@ -466,8 +467,7 @@ void sv_xrc_close(struct sv_xrc *xrc, bool forked)
 	for (struct sv_target *target = TAILQ_FIRST(&xrc->targets), *next; target; target = next) {
 		next = TAILQ_NEXT(target, link);
 		sv_timer_cancel(&target->responder.shard->timers, &target->responder.req.timer);
-		free(target->responder.cause);
-		free(target->responder.nak_text);
+		sv_qp_forget_texts(&target->responder);
 		free(target->responder.object.diagnostics);
 		free(target);
 	}

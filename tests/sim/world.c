@@ -155,6 +155,7 @@ struct sim *sim_create(uint64_t seed, bool wire)
 static void destroy_target(struct sv_qp *qp)
 {
 	sv_qp_apply(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
+	free(qp->object.diagnostics);
 	free(qp);
 }
 
