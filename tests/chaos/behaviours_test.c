@@ -237,7 +237,7 @@ BARE_TEST(chaos_stores_nothing_after_a_region_is_deregistered)
 {
 	struct ibv_qp *qp = chaotic_qp("byte-order");
 
-	for (uint8_t value = 1; value < ROUNDS; value++) {
+	for (uint8_t value = 1; value < (uint8_t)ROUNDS; value++) {
 		struct ibv_mr *mr = MADE(ibv_reg_mr(here.pd, here.rx, SIZE, ACCESS_ALL));
 
 		memset(here.tx, value, SIZE);

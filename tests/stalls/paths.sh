@@ -4,7 +4,7 @@
 . "$(dirname "$0")/../support/lib.sh"
 sv_need ibv_rc_pingpong
 sv_enter_namespace
-sv_two_hosts
+sv_two_hosts 1500
 
 # start_pair ADDRESS
 start_pair() {
