@@ -39,7 +39,7 @@ static struct range *take_range(void)
 }
 
 /* It runs on the data path, so it keeps errno and is no cancellation point. */
-static bool transfer(long call, int fd, const void *local, size_t length, uint64_t address)
+static bool access_memory(long call, int fd, const void *local, size_t length, uint64_t address)
 {
 	int saved = errno;
 	bool whole = syscall(call, fd, local, length, address) == (long)length;
@@ -55,9 +55,9 @@ static bool copy(const struct sv_foreign_memory *memory, void *local, size_t len
 	size_t body = length - sv_min(length, sizeof(uint64_t));
 
 	if (!to_foreign)
-		return transfer(SYS_pread64, range->fd, local, length, range->address);
-	return (!body || transfer(SYS_pwrite64, range->fd, local, body, range->address)) &&
-	       transfer(SYS_pwrite64, range->fd, (char *)local + body, length - body, range->address + body);
+		return access_memory(SYS_pread64, range->fd, local, length, range->address);
+	return (!body || access_memory(SYS_pwrite64, range->fd, local, body, range->address)) &&
+	       access_memory(SYS_pwrite64, range->fd, (char *)local + body, length - body, range->address + body);
 }
 
 void sv_exporter_describe_self(const struct sv_adapter *adapter, struct sv_shared_object *pd)
@@ -70,8 +70,8 @@ void sv_exporter_describe_self(const struct sv_adapter *adapter, struct sv_share
 /* False once the process has ended, closed the device or run another program. */
 static bool read_secret(const struct sv_exporter *exporter, uint64_t *secret)
 {
-	return transfer(SYS_pread64, exporter->memory, secret, sizeof(*secret),
-			exporter->pd.records + offsetof(struct sv_records, key_secret)) &&
+	return access_memory(SYS_pread64, exporter->memory, secret, sizeof(*secret),
+			     exporter->pd.records + offsetof(struct sv_records, key_secret)) &&
 	       sv_mix(*secret) == exporter->pd.digest;
 }
 
@@ -86,8 +86,8 @@ static bool read_record(const struct sv_exporter *exporter, uint32_t index, stru
 	uint64_t address = address_of(exporter, index);
 	struct sv_key_record again;
 
-	if (index >= SV_MAX_KEYS || !transfer(SYS_pread64, exporter->memory, record, sizeof(*record), address) ||
-	    !transfer(SYS_pread64, exporter->memory, &again, sizeof(again), address))
+	if (index >= SV_MAX_KEYS || !access_memory(SYS_pread64, exporter->memory, record, sizeof(*record), address) ||
+	    !access_memory(SYS_pread64, exporter->memory, &again, sizeof(again), address))
 		return false;
 	if (record->version != again.version)
 		record->version = 0;
@@ -198,6 +198,6 @@ void sv_exporter_withdraw_key(struct sv_exporter *exporter, uint32_t index, cons
 {
 	uint32_t version = record->version + 1;
 
-	transfer(SYS_pwrite64, exporter->memory, &version, sizeof(version),
-		 address_of(exporter, index) + offsetof(struct sv_key_record, version));
+	access_memory(SYS_pwrite64, exporter->memory, &version, sizeof(version),
+		      address_of(exporter, index) + offsetof(struct sv_key_record, version));
 }
