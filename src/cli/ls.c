@@ -6,7 +6,7 @@
 #include "cli/onlooker.h"
 
 static const char usage[] = "Usage: softverbs ls [--json] [--fabric NAME-OR-DIR]\n"
-			    "List the processes on a fabric, with their QPs, CQs, SRQs, MRs and listeners.\n";
+			    "List a fabric's processes, with their QPs, CQs, SRQs, MRs, listeners and flows.\n";
 
 static const char *const counter_names[] = {
 #define NAME(identifier, name, meaning) name,

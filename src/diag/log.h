@@ -8,7 +8,7 @@ struct sv_settings;
 /* Rate limits are kept by kind. Kinds below these are the values of enum sv_reason. */
 enum sv_log_kind {
 	SV_LOG_STRICT = 208, /* plus an enum sv_finding */
-	SV_LOG_HANG = 240,   /* plus an enum sv_hang */
+	SV_LOG_HANG = 240,   /* the end of those */
 	SV_LOG_FAULT = 252,
 	SV_LOG_SETUP = 253,
 	SV_LOG_CM = 254,

@@ -169,7 +169,7 @@ sv_cold void sv_retry_fail_remote(struct sv_qp *qp, enum sv_reason reason);
 
 void sv_responder_input(struct sv_qp *qp, const struct sv_pkt *pkt, uint32_t traits);
 
-/* answers.c */
+/* response.c */
 enum sv_turn sv_response_step(struct sv_qp *qp);
 /* False if the queue is full. */
 bool sv_response_queue(struct sv_qp *qp, const struct sv_response *response);

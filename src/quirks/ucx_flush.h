@@ -1,4 +1,4 @@
-/* This folder holds the allowances that are made for particular programs. --strict turns each of them off. */
+/* The allowance for the READ with which UCX fences. --strict turns it off. */
 #pragma once
 
 #include "base/key.h"

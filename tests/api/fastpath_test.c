@@ -1,4 +1,4 @@
-/* The express path remembers its last keys, and takes large messages in lists. It must still notice every fault. */
+/* The fast path remembers its last keys, and takes large messages in lists. It must still notice every fault. */
 #include "harness/harness.h"
 
 #include <sys/mman.h>

@@ -140,7 +140,7 @@ int sim_post_recv(struct sv_qp *qp, struct sv_srq *srq, uint64_t wr_id, struct s
 /* `tag` may be NULL. */
 bool sim_poll(struct sv_cq *cq, struct ibv_wc *wc, uint64_t *tag);
 
-/* express.c */
+/* fastpath.c */
 
 /* Returns an errno. */
 int sim_post_send(struct sv_qp *qp, struct ibv_send_wr wr);
