@@ -14,13 +14,6 @@ static void drop_root(void)
 	OK(setuid(NOBODY));
 }
 
-static void enter_jail(void)
-{
-	CHECK(!mkdir("jail", 0755) || errno == EEXIST);
-	OK(chroot("jail"));
-	OK(chdir("/"));
-}
-
 /* The first QP, the first link and the first XRC target all come afterwards. */
 static void talk(void)
 {
@@ -45,6 +38,13 @@ PROCESS_PAIR_TEST(setuid_of_one_side_after_the_device_is_open)
 
 /* ThreadSanitizer does not know the thread that binds a socket where there is no /proc. */
 #ifndef __SANITIZE_THREAD__
+static void enter_jail(void)
+{
+	CHECK(!mkdir("jail", 0755) || errno == EEXIST);
+	OK(chroot("jail"));
+	OK(chdir("/"));
+}
+
 PROCESS_PAIR_TEST(chroot_and_setuid_of_both_sides)
 {
 	enter_jail();
