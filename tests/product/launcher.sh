@@ -122,7 +122,7 @@ every_option_is_documented_and_completed() {
 	. "$SV_SOURCE/share/softverbs.bash"
 	[[ $(softverbs --version) =~ ^softverbs\ [0-9]+\.[0-9]+ ]] || sv_fail "--version"
 	same "$(completions ru)" run
-	for option in $(softverbs run --help | sed -n 's/^  --\([a-z-]*\).*/\1/p'); do
+	for option in $(softverbs run --help | sed -n 's/^  --\([a-z0-9-]*\).*/\1/p'); do
 		variable=SOFTVERBS_$(tr a-z- A-Z_ <<<"$option")
 		grep -F -- "\\-\\-${option//-/\\-}" "$SV_SOURCE/share/softverbs.1" | grep -qw "$variable" ||
 			sv_fail "softverbs(1) lacks --$option"
