@@ -34,7 +34,7 @@ _softverbs() {
 	--fabric) _softverbs_offer "$word" -d ;;
 	--log | --pcap | --suppress) _softverbs_offer "$word" -f ;;
 	--devices | --fault | --pid | --seed) COMPREPLY=() ;;
-	*) _softverbs_offer "$word" -W "$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -o -- '--[a-z][a-z-]*' | sort -u)" ;;
+	*) _softverbs_offer "$word" -W "$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -o -- '--[a-z][a-z0-9-]*' | sort -u)" ;;
 	esac
 }
 
