@@ -189,7 +189,8 @@ static void reader_cancelled(void *argument)
 	sv_leave(datapath);
 }
 
-static int await_event(struct sv_cma_channel *channel)
+/* GCC's AddressSanitizer trips over the frames that a cancellation has left, as it goes on from a clean-up handler. */
+static __attribute__((no_sanitize("address"))) int await_event(struct sv_cma_channel *channel)
 {
 	int error;
 
