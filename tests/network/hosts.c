@@ -42,6 +42,8 @@ void shell(const char *format, ...)
 	vsnprintf(command, sizeof(command), format, arguments);
 	va_end(arguments);
 	if (!(pid = fork())) {
+		/* A sanitizer that is preloaded for us would report the leaks of ip and tc. */
+		unsetenv("LD_PRELOAD");
 		execlp("sh", "sh", "-c", command, NULL);
 		_exit(1);
 	}
