@@ -20,3 +20,5 @@ struct sv_memory_observer {
 };
 
 SV_EXPORT void sv_memory_observe(const struct sv_memory_observer *observer);
+/* A flag of the calling thread, for the observer. It is reached without allocating, unlike one in a loaded library. */
+SV_EXPORT volatile bool *sv_memory_thread_flag(void);

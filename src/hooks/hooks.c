@@ -45,6 +45,13 @@ void sv_memory_observe(const struct sv_memory_observer *new_observer)
 	atomic_store_explicit(&observer, new_observer, memory_order_release);
 }
 
+volatile bool *sv_memory_thread_flag(void)
+{
+	static _Thread_local volatile bool flag __attribute__((tls_model("initial-exec")));
+
+	return &flag;
+}
+
 static const struct sv_memory_observer *listener(void)
 {
 	return atomic_load_explicit(&observer, memory_order_acquire);

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #pragma weak sv_memory_observe
+#pragma weak sv_memory_thread_flag
 
 enum {
 	MOST_RELEASES = 4 /* for each region. With more, some go unreported. */
@@ -47,18 +48,24 @@ static struct {
 	bool memlock_warned;
 } all;
 
-static _Thread_local volatile bool inside __attribute__((tls_model("initial-exec")));
+/* An initial-exec variable here would make dlopen find room for all of this library's in the static TLS block. */
+static volatile bool *inside(void)
+{
+	static _Thread_local volatile bool without_hooks;
+
+	return sv_memory_thread_flag ? sv_memory_thread_flag() : &without_hooks;
+}
 
 /* Fails in a signal handler that has interrupted the holder, and in a child that was forked while it was held. */
 static bool lock(void)
 {
-	if (inside)
+	if (*inside())
 		return false;
-	inside = true;
+	*inside() = true;
 	if (sv_lock_try(&all.lock))
 		return true;
 	if (all.pid != getpid())
-		return inside = false;
+		return *inside() = false;
 	sv_lock(&all.lock);
 	return true;
 }
@@ -66,7 +73,7 @@ static bool lock(void)
 static void unlock(void)
 {
 	sv_unlock(&all.lock);
-	inside = false;
+	*inside() = false;
 }
 
 static struct sv_pinned *pinned_of(struct sv_interval *interval)
@@ -152,12 +159,12 @@ static bool released(uint64_t before, enum sv_release how, const char *call, uin
 	struct news news = { before, { .start = address, .end = address + length, .how = how, .call = call } };
 	int saved_errno = errno;
 
-	inside = true;
+	*inside() = true;
 	sv_backtrace_take(&news.release.trace);
 
 	bool harmless = how == SV_RELEASE_PURGED && is_shared(address);
 
-	inside = false;
+	*inside() = false;
 	errno = saved_errno;
 	if (how == SV_RELEASE_FREED)
 		atomic_store_explicit(&all.any_freed, true, memory_order_relaxed);

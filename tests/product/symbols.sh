@@ -28,6 +28,9 @@ for library in "$lib"/*.so*; do
 	dynamic=$(readelf -d "$library")
 	[[ $dynamic == *"soname: [${soname/-alias/}]"* ]] || sv_fail "$library has another soname"
 	[[ $dynamic == *NODELETE* ]] || sv_fail "dlclose could unmap $library"
+	# The hooks are only ever preloaded. Elsewhere than on x86-64, the guarded copy needs such a variable.
+	[[ $dynamic != *STATIC_TLS* || $soname == libsoftverbs-strict.so || $(uname -m) != x86_64 ]] ||
+		sv_fail "dlopen of $library would need room in the static TLS block"
 	if grep NEEDED <<<"$dynamic" | grep -Ev '\[(libc\.so|ld-linux|libibverbs\.so\.1|librdmacm\.so\.1)'; then
 		sv_fail "$library needs more than glibc"
 	fi
