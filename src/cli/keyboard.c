@@ -31,9 +31,13 @@ void sv_keyboard_close(void)
 static void on_signal(int number)
 {
 	struct sigaction ours;
+	sigset_t only;
 
 	sv_keyboard_close();
 	sigaction(number, &(struct sigaction){ .sa_handler = SIG_DFL }, &ours);
+	sigemptyset(&only);
+	sigaddset(&only, number);
+	sigprocmask(SIG_UNBLOCK, &only, NULL);
 	raise(number);
 	sigaction(number, &ours, NULL);
 	take_terminal();
@@ -45,8 +49,7 @@ void sv_keyboard_open(void)
 
 	for (size_t i = 0; i < SV_COUNT(numbers); i++)
 		if (signal(numbers[i], SIG_IGN) != SIG_IGN)
-			sigaction(numbers[i], &(struct sigaction){ .sa_handler = on_signal, .sa_flags = SA_NODEFER },
-				  NULL);
+			sigaction(numbers[i], &(struct sigaction){ .sa_handler = on_signal }, NULL);
 	take_terminal();
 }
 

@@ -120,6 +120,7 @@ static void look_at_backtrace(int number)
 
 BARE_TEST(the_backtrace_of_the_programs_own_fault_has_no_frame_of_ours)
 {
+	backtrace((void *[1]){ NULL }, 1); /* the first call loads libgcc, which a handler must not do */
 	OK(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = look_at_backtrace }, NULL));
 	open_side();
 
