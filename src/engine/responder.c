@@ -94,6 +94,7 @@ static sv_always_inline enum verdict check_rkey(struct sv_qp *qp, const struct r
 
 static sv_cold enum verdict not_fetched(struct sv_qp *qp)
 {
+	sv_recv_await_repeat(qp);
 	return REFUSE(qp, NOT_FETCHED, "QP %u could not copy the payload directly", qp->ibv.qp_num);
 }
 

@@ -162,6 +162,12 @@ sv_noinline sv_flatten bool sv_recv_begin_tagged(struct sv_qp *qp, const struct 
 	return true;
 }
 
+void sv_recv_await_repeat(struct sv_qp *qp)
+{
+	if (qp->resp.recv.use == SV_RECV_EAGER && !qp->resp.recv.match_reported)
+		report_match(qp);
+}
+
 static sv_cold int refuse_length(struct sv_qp *qp, uint64_t needed)
 {
 	const struct sv_recv *recv = &qp->resp.recv;

@@ -30,6 +30,8 @@ static sv_always_inline const struct sv_rq *sv_recv_queue(const struct sv_qp *qp
 bool sv_recv_begin(struct sv_qp *qp, struct sv_srq *srq);
 /* The same for a SEND to a tag-matching SRQ, which may match an entry instead. */
 bool sv_recv_begin_tagged(struct sv_qp *qp, const struct sv_message_front *front);
+/* The packet must be sent again, and its buffer stays in hand. Later matches may not be reported before its own. */
+void sv_recv_await_repeat(struct sv_qp *qp);
 
 /*
  * Where the next `length` bytes of the message go, which start at `offset`. The pieces take them from byte *skip on,

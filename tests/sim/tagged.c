@@ -16,7 +16,7 @@ struct message {
 	struct sv_rendezvous_headers headers;
 	struct sim_buffer *sent, *source, *entry; /* a rendezvous has a source, and an expected message an entry */
 	const uint8_t *wire_bytes, *payload;
-	uint32_t length;
+	uint32_t length, handle;
 	bool delivered, finished;
 };
 
@@ -45,6 +45,7 @@ static void add_entry(struct sim *sim, struct program *program, struct message *
 	wr.tm.add.tag = number / MESSAGES;
 	wr.tm.add.mask = sim_chance(sim, 30) ? 0xff : UINT64_MAX;
 	sim_check(!sv_tags_post(program->srq, &wr, &bad));
+	message->handle = wr.tm.handle;
 }
 
 static void plan_message(struct sim *sim, struct program *program, unsigned number, unsigned rendezvous_percent)
@@ -128,6 +129,15 @@ static void take_fin(struct sender *sender, const struct ibv_wc *wc)
 	message->finished = true;
 }
 
+/* A match that waited for its data would be reported behind later ones. */
+static void check_matches_are_reported(const struct program *program)
+{
+	for (const struct sender *sender = program->senders; sender < program->senders + SENDERS; sender++)
+		for (unsigned i = sender->decided; i < sender->posted; i++)
+			sim_check(!sender->messages[i].entry ||
+				  sv_tags_is_listed(program->srq->tags, sender->messages[i].handle));
+}
+
 static bool act(struct sim *sim, void *argument)
 {
 	struct program *program = argument;
@@ -152,6 +162,7 @@ static bool act(struct sim *sim, void *argument)
 	}
 	while (sim_poll(program->srq->cq, &wc, &tag))
 		take_receive(program, &wc, tag);
+	check_matches_are_reported(program);
 	for (; sim_poll(sender->qp->send_cq, &wc, NULL); program->outcomes_left--)
 		sim_check(!wc.status && wc.wr_id == sender->completed++);
 	for (; sim_poll(sender->qp->recv_cq, &wc, NULL); program->outcomes_left--)
