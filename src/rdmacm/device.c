@@ -24,18 +24,29 @@ struct sv_cma_device {
 
 static struct sv_cma_device devices[SV_MAX_DEVICES];
 
+/* Opening leaves the control lock while it reads the host's addresses, so another thread may be first. */
+static int open_device(struct sv_cma_device *device, struct ibv_device *listed)
+{
+	struct ibv_context *verbs = ibv_open_device(listed);
+
+	if (!verbs)
+		return errno;
+	if (device->verbs)
+		ibv_close_device(verbs);
+	else
+		device->verbs = verbs;
+	return 0;
+}
+
 /* Opens the first `wanted` devices, or all that there are, and says how many that is. */
 static int open_devices(int wanted, int *count)
 {
 	struct ibv_device **list = ibv_get_device_list(count);
 	int error = list ? 0 : errno;
 
-	for (int i = 0; !error && i < *count && i < wanted; i++) {
+	for (int i = 0; !error && i < *count && i < wanted; i++)
 		if (!devices[i].verbs)
-			devices[i].verbs = ibv_open_device(list[i]);
-		if (!devices[i].verbs)
-			error = errno;
-	}
+			error = open_device(&devices[i], list[i]);
 	if (list)
 		ibv_free_device_list(list);
 	return sv_rdmacm_from_verb(!error && !*count ? ENODEV : error);
@@ -52,7 +63,7 @@ int sv_rdmacm_attach_device(struct rdma_cm_id *id)
 
 	int error = device->verbs ? 0 : open_devices(endpoint->device_index + 1, &count);
 
-	if (error)
+	if (error || endpoint->device)
 		return error;
 	if (device->epoch != sv_rdmacm->epoch())
 		*device = (struct sv_cma_device){ .verbs = device->verbs, .epoch = sv_rdmacm->epoch() };

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 
 static struct rdma_cm_id *id_with_event(void)
 {
@@ -227,6 +228,47 @@ BARE_TEST(threads_can_race_for_the_default_pd_and_xrc_domain)
 	for (size_t i = 0; i < COUNT(threads); i++)
 		OK(pthread_join(threads[i], NULL));
 	SAID_NOTHING();
+}
+
+static void *first_context(void *start)
+{
+	struct ibv_context **list, *context;
+
+	pthread_barrier_wait(start);
+	CHECK(list = rdma_get_devices(NULL));
+	context = list[0];
+	rdma_free_devices(list);
+	return context;
+}
+
+static bool all_threads_get_one_context(void)
+{
+	pthread_t threads[4];
+	void *contexts[COUNT(threads)];
+	pthread_barrier_t start;
+	bool same = true;
+
+	OK(pthread_barrier_init(&start, NULL, COUNT(threads)));
+	for (size_t i = 0; i < COUNT(threads); i++)
+		OK(pthread_create(&threads[i], NULL, first_context, &start));
+	for (size_t i = 0; i < COUNT(threads); i++) {
+		OK(pthread_join(threads[i], &contexts[i]));
+		same &= contexts[i] == contexts[0];
+	}
+	return same;
+}
+
+/* Only a process's first call opens the device, so each round has a process of its own. */
+BARE_TEST(threads_can_race_to_open_the_device)
+{
+	for (int round = 0, status; round < 50; round++) {
+		pid_t child = fork();
+
+		if (!child)
+			_exit(!all_threads_get_one_context());
+		EQ(waitpid(child, &status, 0), child);
+		EQ(status, 0);
+	}
 }
 
 BARE_TEST(a_fault_fails_the_chosen_call_and_no_other)
