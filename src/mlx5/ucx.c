@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
 	UCS_OK = 0,
@@ -14,11 +15,16 @@ enum {
 	UCS_ERR_UNSUPPORTED = -22,
 	NO_CALLBACK = -1,
 	UCS_CALLBACKQ_FLAG_FAST = 1,
+	UCT_COMPONENT_ATTR_FIELD_NAME = 1,
 };
+
+/* The upper half of a remote key of UCX's "ib" component is the key for atomics. All ones means that there is none. */
+#define NO_ATOMIC_KEY 0xffffffff00000000
 
 /* A ucs_status_t is a packed enum. */
 SV_EXPORT int8_t uct_worker_create(void *async, int thread_mode, void **made);
 SV_EXPORT void uct_worker_destroy(void *handle);
+SV_EXPORT int8_t uct_rkey_unpack(void *component, const void *packed, uint64_t *rkey);
 SV_EXPORT void *ucp_tag_send_nbx(void *ep, const void *buffer, size_t count, uint64_t tag, const void *param);
 SV_EXPORT void *ucp_tag_recv_nbx(void *worker, void *buffer, size_t count, uint64_t tag, uint64_t mask,
 				 const void *param);
@@ -42,11 +48,11 @@ static LIST_HEAD(, worker) workers;
 static pthread_mutex_t workers_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool has_had_worker;
 /* Forgotten with each new worker, since UCX may have been unloaded and loaded again. */
-static void *_Atomic next_send, *_Atomic next_receive, *_Atomic next_arm;
+static void *_Atomic next_send, *_Atomic next_receive, *_Atomic next_arm, *_Atomic next_unpack, *_Atomic next_query;
 
 /*
- * UCX 1.22 adds an offset to the address of each atomic and fenced put, which suits only a key that DEVX makes. This is
- * its one switch for that, and a process cannot tell which release its peers run.
+ * UCX 1.16 and later add an offset to the address of each atomic and fenced put, which suits only a key made by DEVX.
+ * This switch stops that from 1.19 on, and uct_rkey_unpack() below stops it in the releases before.
  */
 static __attribute__((constructor)) void forbid_atomic_offsets(void)
 {
@@ -118,6 +124,8 @@ int8_t uct_worker_create(void *async, int thread_mode, void **made)
 	atomic_store_explicit(&next_send, NULL, memory_order_relaxed);
 	atomic_store_explicit(&next_receive, NULL, memory_order_relaxed);
 	atomic_store_explicit(&next_arm, NULL, memory_order_relaxed);
+	atomic_store_explicit(&next_unpack, NULL, memory_order_relaxed);
+	atomic_store_explicit(&next_query, NULL, memory_order_relaxed);
 	worker->handle = *made;
 	worker->callback = NO_CALLBACK;
 	worker->uct.add_callback(worker->handle, progress, NULL, UCS_CALLBACKQ_FLAG_FAST, &worker->callback);
@@ -155,6 +163,22 @@ static sv_always_inline void *cached_next(void *_Atomic *cache, const char *name
 	if (sv_unlikely(!function))
 		atomic_store_explicit(cache, function = find_next(name, caller), memory_order_relaxed);
 	return function;
+}
+
+/* Where the peer names no key for atomics, UCX uses the plain key and the true address. */
+int8_t uct_rkey_unpack(void *component, const void *packed, uint64_t *rkey)
+{
+	__typeof__(uct_rkey_unpack) *next = cached_next(&next_unpack, __func__, __builtin_return_address(0));
+	int8_t (*query)(void *, void *) = cached_next(&next_query, "uct_component_query", __builtin_return_address(0));
+	struct {
+		uint64_t field_mask;
+		char name[16];
+	} attr = { .field_mask = UCT_COMPONENT_ATTR_FIELD_NAME };
+	int8_t status = next(component, packed, rkey);
+
+	if (status == UCS_OK && query(component, &attr) == UCS_OK && !strcmp(attr.name, "ib"))
+		*rkey |= NO_ATOMIC_KEY;
+	return status;
 }
 
 /* MPI computes or sleeps after these two, with no turn of the loop, so they ring the doorbell that UCX cannot. */

@@ -40,7 +40,7 @@ theirs=$(ldconfig -p | awk '/libmlx5\.so\.1 / && !found++ { print $NF }')
 missing=$(comm -23 <(functions "$theirs") <(functions "$library"))
 [[ $(functions "$theirs") == *mlx5dv_init_obj* && -z $missing ]] || sv_fail "libmlx5.so.1 lacks: $missing"
 [[ -z $SV_SANITIZE ]] || exit 0
-if nm -D --defined-only "$library" | grep -Ev ' (MLX5_[0-9.]+$|_*mlx5dv_|uc[tp]_(worker|tag)_)'; then
+if nm -D --defined-only "$library" | grep -Ev ' (MLX5_[0-9.]+$|_*mlx5dv_|uc[tp]_(worker|tag|rkey)_)'; then
 	sv_fail "libmlx5.so.1 exports strays"
 fi
 if readelf -d "$library" | grep NEEDED | grep -Ev '\[(lib(c|dl|rt|pthread)\.so|ld-linux|libibverbs\.so\.1)'; then

@@ -40,7 +40,7 @@ if [[ $kind == mlx5 ]]; then
 	sv_run counters softverbs ls --json
 	sv_expect counters '"tag_matches": [1-9]'
 	unset UCX_RC_TM_ENABLE
-	# Only UCT, and only with this profile, uses the device's atomics. Left with this setting, 1.22 would aim them beyond
+	# Only UCT, and only with this profile, uses the device's atomics. Left alone, 1.16 and later would aim them beyond
 	# their word. A profile explains each probe for a feature, hence the quiet.
 	for test in fadd cswap; do
 		SOFTVERBS_PROFILE=mlx5 SOFTVERBS_QUIET=1 UCX_IB_INDIRECT_ATOMIC=y perftest $test 8 200 -x rc_mlx5 -d softverbs0:1
