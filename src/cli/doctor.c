@@ -194,6 +194,23 @@ static bool port_is_bound(const char *table)
 	return bound;
 }
 
+/* As the wire does it, on a port of the kernel's choice. */
+static bool bound_port_can_be_shared(void)
+{
+	struct sockaddr_in addr = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
+	int first = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), on = 1;
+	int second = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	socklen_t length = sizeof(addr);
+	bool refused = !bind(first, (void *)&addr, length) && !getsockname(first, (void *)&addr, &length) &&
+		       !setsockopt(first, SOL_SOCKET, SO_REUSEPORT, &on, sizeof(on)) &&
+		       !setsockopt(second, SOL_SOCKET, SO_REUSEPORT, &on, sizeof(on)) &&
+		       bind(second, (void *)&addr, length);
+
+	close(first);
+	close(second);
+	return !refused;
+}
+
 static void check_roce(void)
 {
 	struct sv_netif_addr addresses[32];
@@ -203,6 +220,10 @@ static void check_roce(void)
 		       setsockopt(fd, SOL_UDP, UDP_GRO, &on, sizeof(on)) == 0;
 
 	close(fd);
+	if (!bound_port_can_be_shared()) {
+		say(NOTE, "--roce", "cannot work: a bound UDP socket cannot share its port here, as under gVisor");
+		return;
+	}
 	for (int i = 0; i < count; i++)
 		if (!addresses[i].loopback && !sv_gid_is_link_local(addresses[i].gid))
 			say(FINE, "--roce address", "%s on %s, MTU %u", sv_gid_text(addresses[i].gid).text,

@@ -111,7 +111,8 @@ static int create(struct sv_udp_port *port, int fabric_dir, bool offload)
 		port->set.sockets[i] = sv_udp_open_receiver(i == 0, offload);
 		if (port->set.sockets[i] < 0) {
 			close_all(port->set.sockets, i);
-			return -port->set.sockets[i];
+			/* The first has the port, so a later one finds it in use only where it cannot be shared. */
+			return i && port->set.sockets[i] == -EADDRINUSE ? EOPNOTSUPP : -port->set.sockets[i];
 		}
 	}
 	/* Without it the kernel picks a socket for each source port, and whoever reads that one passes the packet on.

@@ -32,7 +32,8 @@ uint32_t sv_udp_network(void);
 /*
  * Takes one step towards holding the port, which starts zeroed, and never blocks. Returns 0 once it is held;
  * EINPROGRESS to be called again when `fd_request` is readable; EADDRINUSE if the holder does not answer at this
- * fabric's door, which is also so for a moment while a member starts or ends; or another errno.
+ * fabric's descriptor server, which is also so for a moment while a member starts or ends; EOPNOTSUPP if the system
+ * cannot share a port as Linux does; or another errno.
  */
 int sv_udp_port_join(struct sv_udp_port *port, int fabric_dir, bool offload);
 

@@ -163,10 +163,16 @@ static sv_cold int refuse(int error)
 		sv_refuse(why, SV_SYSTEM,
 			  "UDP port %d is in use by something outside this fabric: the kernel's rxe, another user, or "
 			  "softverbs with another --fabric or --private. `ss -ulpn sport = :%d` shows which. Stop it "
-			  "(for "
-			  "rxe: rmmod rdma_rxe), join its fabric, use another network namespace, or leave out --roce",
+			  "(for rxe: rmmod rdma_rxe), join its fabric, use another network namespace, or leave out "
+			  "--roce",
 			  SV_ROCE_PORT, SV_ROCE_PORT);
 		return EADDRINUSE;
+	}
+	if (error == EOPNOTSUPP) {
+		sv_refuse(why, SV_SYSTEM,
+			  "--roce cannot work here: this system, such as gVisor, does not let a bound UDP socket share "
+			  "its port as Linux does (SO_REUSEPORT)");
+		return EOPNOTSUPP;
 	}
 	if (error == EINPROGRESS) {
 		sv_refuse(why, SV_SYSTEM,
