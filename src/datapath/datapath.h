@@ -106,7 +106,7 @@ struct sv_thread {
 
 struct sv_datapath {
 	struct sv_node *node;
-	struct sv_tap *tap; /* NULL unless packets pass through one */
+	struct sv_tap *_Atomic tap; /* NULL unless packets pass through one. It is also read outside the locks. */
 	struct sv_service *services[SV_SERVICES];
 	_Atomic bool divisible, divided; /* the shards in use could have, or do have, several locks */
 	int pages_fd;                    /* under --map-memory; otherwise -1 */
