@@ -7,10 +7,12 @@ sv_enter_namespace
 if [[ ${1:-} != inside ]]; then
 	exec unshare --mount "$0" inside
 fi
-[[ $SV_BUILD != /tmp/* ]] || sv_skip "the build is in /tmp, which this test covers"
+# The build may lie in what is about to be covered.
+exec {build}<"$SV_BUILD"
 mount -t tmpfs -o size=8m small /dev/shm
 mount -t tmpfs -o size=8m small /tmp
-mkdir "$SV_TMP"
+mkdir -p "$SV_TMP" "$SV_BUILD"
+mount --no-canonicalize --rbind "/proc/self/fd/$build" "$SV_BUILD"
 cd "$SV_TMP"
 unset SOFTVERBS_FABRIC
 
@@ -23,7 +25,7 @@ guid() {
 }
 
 lacks() {
-	[[ -z $(find /dev/shm /tmp -name "$1" 2>/dev/null) ]]
+	[[ -z $(find /dev/shm /tmp -xdev -name "$1" 2>/dev/null) ]]
 }
 
 # A fabric stays where it began, whether /dev/shm fills or empties.

@@ -18,7 +18,7 @@ PROCESS_PAIR_TEST(answer_that_stays_out_does_not_keep_the_ack)
 	struct conn conn = CONNECT();
 
 	for (int round = 0; round < ROUNDS; round++) {
-		for (uint8_t value = 1; value <= EXCHANGES; value++) {
+		for (uint8_t value = 1; value <= (uint8_t)EXCHANGES; value++) {
 			if (am(A))
 				write_byte(&conn, value);
 			EVENTUALLY(*(volatile uint8_t *)here.rx == value);

@@ -7,6 +7,9 @@ export SV_KEEP_ROOT=1
 sv_need qemu-system-x86_64 busybox
 
 export XDG_CACHE_HOME=$SV_BUILD/cache
+# A guest has its own /tmp, where the checkout may be, so it unpacks what it needs.
+tar -cf files.tar -C "$SV_SOURCE" tests/yama tests/support \
+	-C "$SV_BUILD" --exclude='*.a' bin/softverbs lib/softverbs tests/yama/yama_subject
 # shellcheck disable=SC2016 # for the guest's shell
-"$SV_SOURCE/tools/rxe-guest" -- env SV_BUILD="$SV_BUILD" \
-	sh -c 'echo 1 >/proc/sys/kernel/yama/ptrace_scope && exec "$0"' "$SV_SOURCE/tests/yama/restricted.sh"
+"$SV_SOURCE/tools/rxe-guest" -- sh -c 'echo 1 >/proc/sys/kernel/yama/ptrace_scope &&
+	mkdir /run/t && tar -xf files.tar -C /run/t && SV_BUILD=/run/t exec /run/t/tests/yama/restricted.sh'

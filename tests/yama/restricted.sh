@@ -37,16 +37,17 @@ check() {
 }
 
 # direct_copies [OPTION]...: how many there are between perftest's server and client, in one run.
+# Until two processes have met, requests go through the ring, so only a few are posted at a time.
 direct_copies() {
 	local fabric=$SV_TMP/fabric$#
 	# shellcheck disable=SC2016 # for the inner shell
 	softverbs run --fabric "$fabric" "$@" -- bash -c \
-		'. "$SV_SOURCE/tests/support/lib.sh"; sv_server=() sv_client=(); sv_pair ib_write_bw -F -n 20' >&2 || return
+		'. "$SV_SOURCE/tests/support/lib.sh"; sv_server=() sv_client=(); sv_pair ib_write_bw -F -n 200 -t 4' >&2 || return
 	softverbs ls --json --fabric "$fabric" | grep -oP '"direct_copies": *\K[0-9]+' | tail -n 1
 }
 
 copies=$(direct_copies)
-((copies >= 10)) || sv_fail "only $copies transfers were copied directly"
+((copies >= 100)) || sv_fail "only $copies transfers were copied directly"
 copies=$(direct_copies --no-ptracer)
 ((copies == 0)) || sv_fail "--no-ptracer left $copies direct copies"
 
