@@ -147,17 +147,23 @@ static sv_noinline sv_flatten uint32_t take_afresh(struct sv_peer *peer)
 /* The commonest requests get the same body with constants. */
 static sv_always_inline bool is_plain(const struct sv_frame *frame, uint8_t opcode)
 {
-	return sv_frame_opcode(frame) == opcode && sv_frame_flags(frame) == SV_PKT_ACK_REQUEST;
+	return sv_frame_opcode(frame) == opcode && (sv_frame_flags(frame) & ~SV_PKT_SOLICITED) == SV_PKT_ACK_REQUEST;
+}
+
+/* UCX solicits with each SEND. */
+static sv_always_inline unsigned plain_flags(const struct sv_frame *frame)
+{
+	return SV_PKT_ACK_REQUEST | (sv_frame_flags(frame) & SV_PKT_SOLICITED);
 }
 
 static sv_always_inline uint32_t take_rc_send(struct sv_peer *peer, const struct sv_frame *frame)
 {
-	return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, false);
+	return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, plain_flags(frame), false);
 }
 
 static sv_always_inline uint32_t take_xrc_send(struct sv_peer *peer, const struct sv_frame *frame)
 {
-	return take_frame(peer, frame, SV_XRC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, false);
+	return take_frame(peer, frame, SV_XRC | SV_SEND_ONLY, plain_flags(frame), false);
 }
 
 static sv_always_inline uint32_t take_other(struct sv_peer *peer, const struct sv_frame *frame)
@@ -175,10 +181,10 @@ static sv_always_inline uint32_t take_other(struct sv_peer *peer, const struct s
 static sv_always_inline uint32_t take_in_batch(struct sv_peer *peer, const struct sv_frame *frame)
 {
 	if (sv_likely(is_plain(frame, SV_RC | SV_SEND_ONLY)))
-		return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, SV_PKT_ACK_REQUEST, true);
+		return take_frame(peer, frame, SV_RC | SV_SEND_ONLY, plain_flags(frame), true);
 	if (is_plain(frame, SV_RC | SV_WRITE_ONLY)) {
 		peer->shm->writes++;
-		return take_frame(peer, frame, SV_RC | SV_WRITE_ONLY, SV_PKT_ACK_REQUEST, true);
+		return take_frame(peer, frame, SV_RC | SV_WRITE_ONLY, plain_flags(frame), true);
 	}
 	return is_plain(frame, SV_XRC | SV_SEND_ONLY) ? take_xrc_send(peer, frame) : take_other(peer, frame);
 }
