@@ -46,6 +46,13 @@ __asm__(".pushsection .text\n.cfi_startproc\n"
 	"6: cmp $16, %rdx\njbe 0f\n"
 	"movups (%rsi), %xmm0\nmovups %xmm0, (%rdi)\nadd $16, %rsi\nadd $16, %rdi\nsub $16, %rdx\njmp 6b\n"
 	"0: movups %xmm4, (%r8)\n" SUCCEED
+	ROUTINE("sv_copy_non_temporal")
+	"jmp 1f\n"
+	"0: movups (%rsi), %xmm0\nmovups 16(%rsi), %xmm1\nmovups 32(%rsi), %xmm2\nmovups 48(%rsi), %xmm3\n"
+	"movntps %xmm0, (%rdi)\nmovntps %xmm1, 16(%rdi)\nmovntps %xmm2, 32(%rdi)\nmovntps %xmm3, 48(%rdi)\n"
+	"add $64, %rsi\nadd $64, %rdi\nsub $64, %rdx\n"
+	"1: cmp $64, %rdx\njae 0b\n"
+	"sfence\njmp sv_copy\n"						/* the rest of a line */
 	ROUTINE("sv_copy_fetch_add")
 	"lock xadd %rsi, (%rdi)\nmov %rsi, (%rdx)\n" SUCCEED
 	ROUTINE("sv_copy_compare_swap")
@@ -103,6 +110,11 @@ static sv_noinline void copy_in_order(char *to, const char *from, size_t length)
 bool sv_copy(void *to, const void *from, size_t length)
 {
 	GUARDED(copy_in_order(to, from, length));
+}
+
+bool sv_copy_non_temporal(void *to, const void *from, size_t length)
+{
+	return sv_copy(to, from, length);
 }
 
 bool sv_copy_fetch_add(uint64_t *word, uint64_t add, uint64_t *old)

@@ -29,6 +29,8 @@ static inline bool sv_is_address(const void *base)
 
 /* The areas do not overlap. No byte is stored after the last one, which a reader may be watching. */
 bool sv_copy(void *to, const void *from, size_t length);
+/* The same past the caches, where the processor can. `to` begins a cache line, and nobody is watching it. */
+bool sv_copy_non_temporal(void *to, const void *from, size_t length);
 
 bool sv_copy_gather(void *to, const struct iovec *pieces, unsigned count);
 bool sv_copy_scatter(const struct iovec *pieces, unsigned count, const void *from);

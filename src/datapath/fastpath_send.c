@@ -22,7 +22,7 @@ static sv_always_inline bool write_request(struct sv_qp *qp, struct sv_wqe *wqe,
 	if (opcode == IBV_WR_RDMA_WRITE && transport == SV_RC && !sv_direct_joins_stream(qp, peer))
 		return false;
 	if (sv_unlikely(!(from = sv_fastpath_load(qp, wqe, transport)) || !(to = sv_peer_begin_frame(peer, size)) ||
-			!sv_copy(to, from, wqe->length)))
+			!sv_peer_copy_in(peer, to, from, wqe->length)))
 		return false;
 	sv_fastpath_describe(qp, wqe, transport, opcode, &pkt);
 	sv_peer_end_frame(peer, size, &pkt, pkt.flags & (SV_PKT_ACK_REQUEST | SV_PKT_SOLICITED), NULL,

@@ -28,6 +28,21 @@ static void every_length_and_alignment_is_copied_exactly(void **state)
 	}
 }
 
+static void non_temporal_copies_are_exact_too(void **state)
+{
+	static _Alignas(SV_CACHE_LINE) uint8_t from[LONGEST + 64], to[LONGEST + 64];
+
+	(void)state;
+	for (size_t i = 0; i < sizeof(from); i++)
+		from[i] = (uint8_t)(1 + i % 251);
+	for (size_t length = 0; length <= LONGEST; length++) {
+		memset(to, 0, sizeof(to));
+		assert_true(sv_copy_non_temporal(to, from + length % 61, length));
+		assert_int_equal(memcmp(to, from + length % 61, length), 0);
+		assert_int_equal(to[length], 0);
+	}
+}
+
 static void nowhere_reads_as_zeros_and_discards(void **state)
 {
 	char first[] = "ab", last[] = "cd", joined[] = "......";
@@ -77,6 +92,7 @@ static void a_fault_on_either_side_fails_the_call_and_leaves_the_last_byte(void 
 		assert_false(sv_copy(hole + page - 1, ones, length));
 		assert_int_equal(hole[page + length - 2], 0);
 		assert_false(sv_copy(hole + 2 * page, hole - length + 1, length));
+		assert_false(sv_copy_non_temporal(hole + 2 * page, hole - length + 1, length));
 	}
 	assert_false(sv_copy_fetch_add((uint64_t *)hole, 1, &old));
 	assert_false(sv_copy_compare_swap((uint64_t *)hole, 0, 1, &old));
@@ -88,6 +104,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_length_and_alignment_is_copied_exactly),
+		cmocka_unit_test(non_temporal_copies_are_exact_too),
 		cmocka_unit_test(nowhere_reads_as_zeros_and_discards),
 		cmocka_unit_test(atomics_return_the_old_value),
 		cmocka_unit_test(a_fault_on_either_side_fails_the_call_and_leaves_the_last_byte),

@@ -128,6 +128,13 @@ static sv_always_inline void *sv_peer_begin_frame(struct sv_peer *peer, struct s
 	return frame ? (uint8_t *)frame + size.header : NULL;
 }
 
+/* Fills in the payload of a frame that is begun. False if its memory is gone. */
+static sv_always_inline bool sv_peer_copy_in(struct sv_peer *peer, void *payload, const void *from, uint32_t length)
+{
+	return length >= SV_LONG_COPY_BYTES ? sv_long_copy(&peer->long_copy, payload, from, length)
+					    : sv_copy(payload, from, length);
+}
+
 /*
  * The reader is spinning on the first cell, so the headers are written after the payload, and at once. sv_peer_touch()
  * or sv_peer_announce() must follow.

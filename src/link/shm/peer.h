@@ -1,6 +1,7 @@
 /* One link to a shard of another process, or of this one. Shared by the files of the shared-memory link. */
 #pragma once
 
+#include "link/shm/long_copy.h"
 #include "link/shm/ring.h"
 #include "link/shm/shm.h"
 
@@ -41,6 +42,7 @@ struct sv_peer {
 	uint32_t referred, fetched_by_them; /* bytes of mine, and how many they had fetched when last asked */
 	bool refused;                       /* the last frame was not taken for a reason other than room */
 	LIST_HEAD(, sv_held_queue) held;
+	struct sv_long_copy long_copy;
 	uint64_t last_kept_ack;
 	struct {
 		uint32_t writes, written;

@@ -104,6 +104,16 @@ static bool must_wait(struct sv_peer *peer, const struct sv_pkt *pkt)
 	return wait;
 }
 
+static bool gather(struct sv_peer *peer, const struct sv_pkt *pkt, void *payload)
+{
+	const void *from;
+
+	if (pkt->length < SV_LONG_COPY_BYTES || (!pkt->data && pkt->piece_count != 1))
+		return sv_pkt_gather(pkt, payload);
+	from = pkt->data ? pkt->data : pkt->pieces->iov_base;
+	return sv_is_address(from) ? sv_peer_copy_in(peer, payload, from, pkt->length) : sv_pkt_gather(pkt, payload);
+}
+
 enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const struct sv_path *path, uint8_t device)
 {
 	unsigned flags = pkt->flags & SV_FRAME_PKT_FLAGS;
@@ -126,7 +136,7 @@ enum sv_sent sv_shm_send(struct sv_peer *peer, const struct sv_pkt *pkt, const s
 	payload = sv_peer_begin_frame(peer, size);
 	if (sv_unlikely(!payload))
 		return SV_SEND_FULL;
-	if (!(flags & SV_PKT_BY_REF) && sv_unlikely(!sv_pkt_gather(pkt, payload)))
+	if (!(flags & SV_PKT_BY_REF) && sv_unlikely(!gather(peer, pkt, payload)))
 		return SV_SEND_FAULT;
 	peer->referred += flags & SV_PKT_BY_REF ? pkt->length : 0;
 	sv_peer_end_frame(peer, size, pkt, flags, path, device);
