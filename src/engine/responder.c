@@ -163,6 +163,8 @@ static sv_always_inline enum verdict execute_send(struct sv_qp *qp, const struct
 	    sv_mw_invalidate(qp->adapter, qp->ibv.qp_type == IBV_QPT_XRC_RECV ? request->pd : qp->pd, qp->ibv.qp_num,
 			     pkt->invalidate, SV_REMOTE_KEY))
 		return FORBIDDEN;
+	if ((request->traits & SV_ENDS) && !resp->received && !(pkt->flags & SV_PKT_BY_REF))
+		sv_recv_show_whole(qp, pkt->data, pkt->length);
 	resp->received += pkt->length;
 	if (request->traits & SV_ENDS)
 		complete(qp, request);

@@ -66,6 +66,19 @@ static void describe_shared(struct sv_srq_ring *srq, enum sv_entry_use use, uint
 	cqe->srqn_uidx = htobe32(((struct ibv_srq *)srq->ring.object)->handle);
 }
 
+/* An entry of 128 bytes carries a short matched message in its first half. */
+static void scatter(struct sv_cq_ring *cq, const struct sv_tag_slot *slot, const struct ibv_wc *wc,
+		    struct mlx5_cqe64 *cqe)
+{
+	const unsigned one_step = IBV_WC_TM_MATCH | IBV_WC_TM_DATA_VALID;
+
+	if (cq->entry_size == sizeof(*cqe) || wc->status || (wc->wc_flags & one_step) != one_step ||
+	    wc->byte_len > sizeof(slot->message))
+		return;
+	memcpy(entry_at(cq, cq->produced) - sizeof(slot->message), slot->message, wc->byte_len);
+	cqe->op_own |= MLX5_INLINE_SCATTER_64;
+}
+
 static void deliver(struct sv_cq_ring *cq, struct ibv_wc *wc, const struct ibv_wc_tm_info *tag)
 {
 	struct sv_ring *ring = sv_table_get(&sv_rings.by_id, (uint32_t)sv_min(wc->wr_id / SV_WR_ID_RING, UINT32_MAX));
@@ -75,7 +88,11 @@ static void deliver(struct sv_cq_ring *cq, struct ibv_wc *wc, const struct ibv_w
 	struct mlx5_cqe64 cqe = { 0 };
 
 	if (ring && ring->kind == SV_RING_SRQ) {
-		describe_shared((struct sv_srq_ring *)ring, use, index, wc, tag, &cqe);
+		struct sv_srq_ring *srq = (struct sv_srq_ring *)ring;
+
+		describe_shared(srq, use, index, wc, tag, &cqe);
+		if (use == SV_ENTRY_TAG && srq->tags)
+			scatter(cq, &srq->tags[index], wc, &cqe);
 		sv_rings.busiest = cq;
 	} else if (sv_unlikely(!ring || ring->kind != SV_RING_QP || qp->source.qp_num != wc->qp_num)) {
 		describe_foreign(cq, wc, &cqe);

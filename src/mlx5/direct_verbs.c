@@ -3,7 +3,7 @@
 #include "os/lock.h"
 
 #define RING_OBJECTS (MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ | MLX5DV_OBJ_SRQ | MLX5DV_OBJ_AH)
-/* An adapter may always store a message in its buffer, and not in the completion. */
+/* A message is always stored in its buffer, whether or not its completion carries it too. */
 #define HARMLESS_QP_FLAGS (MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE | MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE)
 
 static void *refuse(int error)

@@ -84,7 +84,7 @@ int sv_srq_ring_operate(struct ibv_qp *qp, uint16_t counter, struct sv_parsed_wq
 	struct ibv_ops_wr *wr = &parsed->operation, *bad;
 	int error;
 
-	if (!srq || !srq->tag_handles)
+	if (!srq || !srq->tags)
 		return sv_refuse(why, SV_LOCAL_OPERATION,
 				 "it is a tag list operation, but the QP has no tag-matching SRQ with a ring");
 	srq->command_qp = qp->qp_num;
@@ -93,14 +93,22 @@ int sv_srq_ring_operate(struct ibv_qp *qp, uint16_t counter, struct sv_parsed_wq
 	wr->tm.unexpected_cnt = srq->unexpected - (uint16_t)(srq->unexpected - wr->tm.unexpected_cnt);
 	wr->tm.add.recv_wr_id = sv_wr_id(&srq->ring, SV_ENTRY_TAG, srq->next_tag);
 	if (wr->opcode == IBV_WR_TAG_DEL)
-		wr->tm.handle = srq->tag_handles[parsed->tag_index];
+		wr->tm.handle = srq->tags[parsed->tag_index].handle;
 	if ((error = ibv_post_srq_ops(qp->srq, wr, &bad)))
 		return sv_refuse(why, SV_LOCAL_OPERATION, "ibv_post_srq_ops refused it: %s", strerror(error));
 	if (wr->opcode == IBV_WR_TAG_ADD) {
-		srq->tag_handles[srq->next_tag] = wr->tm.handle;
+		srq->tags[srq->next_tag].handle = wr->tm.handle;
 		srq->next_tag = parsed->tag_index;
 	}
 	return 0;
+}
+
+/* UCX sends its own rendezvous requests as short eager messages, and ucx_perftest gives all its receives one buffer. */
+static void keep_message(struct sv_scatter_to_cqe *scatter, uint64_t wr_id, const void *data, uint32_t length)
+{
+	struct sv_srq_ring *srq = sv_container_of(scatter, struct sv_srq_ring, scatter);
+
+	memcpy(srq->tags[(uint16_t)(wr_id % SV_WR_ID_USE)].message, data, length);
 }
 
 static int prepare_tags(struct sv_srq_ring *srq, struct ibv_cq *ibv_cq)
@@ -114,8 +122,8 @@ static int prepare_tags(struct sv_srq_ring *srq, struct ibv_cq *ibv_cq)
 		return EOPNOTSUPP;
 	}
 	cq->reads_tags = true;
-	srq->tag_handles = calloc(TAG_INDEXES, sizeof(*srq->tag_handles));
-	return srq->tag_handles ? 0 : ENOMEM;
+	srq->tags = calloc(TAG_INDEXES, sizeof(*srq->tags));
+	return srq->tags ? 0 : ENOMEM;
 }
 
 static int map(struct sv_srq_ring *srq, struct ibv_srq *ibv)
@@ -130,6 +138,9 @@ static int map(struct sv_srq_ring *srq, struct ibv_srq *ibv)
 	sv_receives_size(receives, attr.max_wr, attr.max_sge, true);
 	if (sv_ring_map(&srq->ring, (size_t)receives->count * receives->stride))
 		return ENOMEM;
+	srq->scatter.keep = keep_message;
+	if (tag_cq)
+		sv_rings.verbs->scatter_to_cqe(ibv, &srq->scatter);
 	receives->entries = srq->ring.entries;
 	for (uint32_t i = 0; i < receives->count; i++) {
 		struct mlx5_wqe_srq_next_seg link = { .next_wqe_index = htobe16((i + 1) & (receives->count - 1)) };

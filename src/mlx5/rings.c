@@ -205,7 +205,7 @@ void sv_ring_destroy(struct sv_ring *ring, bool with_context)
 	if (ring->kind == SV_RING_QP)
 		sv_qp_ring_end((struct sv_qp_ring *)ring, with_context);
 	else if (ring->kind == SV_RING_SRQ)
-		free(((struct sv_srq_ring *)ring)->tag_handles);
+		free(((struct sv_srq_ring *)ring)->tags);
 	else
 		sv_rings.busiest = sv_rings.in_turn = NULL;
 	if (ring->doorbells) {

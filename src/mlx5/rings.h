@@ -61,11 +61,18 @@ struct sv_receives {
 	uint16_t taken, head;
 };
 
+/* What an SRQ that matches tags keeps for each of the program's indexes. */
+struct sv_tag_slot {
+	uint32_t handle;
+	uint8_t message[SV_MAX_SCATTER_TO_CQE]; /* from the match until its completion is in the ring */
+};
+
 struct sv_srq_ring {
 	struct sv_ring ring;
 	struct sv_receives receives;
-	uint32_t *tag_handles; /* by the program's index; NULL unless the SRQ matches tags */
-	uint32_t unexpected;   /* messages so far */
+	struct sv_tag_slot *tags; /* NULL unless the SRQ matches tags */
+	struct sv_scatter_to_cqe scatter;
+	uint32_t unexpected; /* messages so far */
 	uint32_t command_qp;
 	uint16_t next_tag;
 };

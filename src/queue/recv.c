@@ -162,6 +162,20 @@ sv_noinline sv_flatten bool sv_recv_begin_tagged(struct sv_qp *qp, const struct 
 	return true;
 }
 
+static sv_always_inline void scatter_to_cqe(struct sv_srq *srq, uint64_t wr_id, const uint8_t *data, uint32_t length)
+{
+	if (sv_unlikely(srq->scatter_to_cqe != NULL) && length <= SV_MAX_SCATTER_TO_CQE)
+		srq->scatter_to_cqe->keep(srq->scatter_to_cqe, wr_id, data, length);
+}
+
+void sv_recv_show_whole(struct sv_qp *qp, const uint8_t *data, uint32_t length)
+{
+	const struct sv_recv *recv = &qp->resp.recv;
+
+	if (recv->use == SV_RECV_EAGER)
+		scatter_to_cqe(qp->srq, recv->wr_id, data + recv->skip, length - recv->skip);
+}
+
 void sv_recv_await_repeat(struct sv_qp *qp)
 {
 	if (qp->resp.recv.use == SV_RECV_EAGER && !qp->resp.recv.match_reported)
@@ -342,6 +356,7 @@ static sv_always_inline bool take_whole_tagged(struct sv_qp *qp, const uint8_t *
 		hold_match(qp, tag, &tmh);
 		return false;
 	}
+	scatter_to_cqe(srq, tag->wr_id, data + sizeof(tmh), arrival.length);
 	arrival.opcode = IBV_WC_TM_RECV;
 	arrival.wc_flags |= MATCH_AND_DATA;
 	info = info_of(&tmh);

@@ -30,6 +30,8 @@ static sv_always_inline const struct sv_rq *sv_recv_queue(const struct sv_qp *qp
 bool sv_recv_begin(struct sv_qp *qp, struct sv_srq *srq);
 /* The same for a SEND to a tag-matching SRQ, which may match an entry instead. */
 bool sv_recv_begin_tagged(struct sv_qp *qp, const struct sv_message_front *front);
+/* For a SEND of one packet that has been stored, before it completes. See struct sv_scatter_to_cqe. */
+void sv_recv_show_whole(struct sv_qp *qp, const uint8_t *data, uint32_t length);
 /* The packet must be sent again, and its buffer stays in hand. Later matches may not be reported before its own. */
 void sv_recv_await_repeat(struct sv_qp *qp);
 

@@ -1,6 +1,7 @@
 /* Receive queues: a QP's own, and shared ones of the basic, XRC and tag-matching types. */
 #pragma once
 
+#include "base/scatter_to_cqe.h"
 #include "queue/cq.h"
 
 struct sv_tags;
@@ -25,9 +26,10 @@ struct sv_srq {
 	struct sv_binding binding;
 	uint32_t limit; /* 0 while unarmed */
 	enum ibv_srq_type type;
-	struct sv_cq *cq;     /* XRC and tag matching */
-	struct sv_xrcd *xrcd; /* XRC */
-	struct sv_tags *tags; /* tag matching */
+	struct sv_cq *cq;                         /* XRC and tag matching */
+	struct sv_xrcd *xrcd;                     /* XRC */
+	struct sv_tags *tags;                     /* tag matching */
+	struct sv_scatter_to_cqe *scatter_to_cqe; /* for a vendor's library; or NULL */
 	struct sv_adapter *adapter;
 	struct sv_object object;
 };

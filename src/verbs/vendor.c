@@ -164,6 +164,15 @@ static bool ignores_overrun(const struct ibv_cq *cq)
 	return ((const struct sv_cq *)cq)->ignore_overrun;
 }
 
+static void scatter_to_cqe(struct ibv_srq *ibv, struct sv_scatter_to_cqe *scatter)
+{
+	struct sv_srq *srq = sv_srq_of(ibv);
+	struct sv_io *leader = sv_binding_lock(&srq->binding);
+
+	srq->scatter_to_cqe = scatter;
+	sv_unlock(&leader->lock);
+}
+
 static struct ibv_cq *tag_cq(struct ibv_srq *ibv)
 {
 	struct sv_srq *srq = sv_srq_of(ibv);
@@ -201,6 +210,7 @@ const struct sv_vendor_services *sv_vendor_table(const char *build, size_t size)
 		.cq_is_empty = cq_is_empty,
 		.expect_reply = expect_reply,
 		.notify = notify,
+		.scatter_to_cqe = scatter_to_cqe,
 		.ignores_overrun = ignores_overrun,
 		.tag_cq = tag_cq,
 		.describe_ah = describe_ah,

@@ -1,10 +1,11 @@
 /*
  * All that passes between libibverbs and a vendor's library, which is libmlx5, apart from the public verbs. The two
- * must come from one build. Neither holds a lock of libibverbs when it calls the other.
+ * must come from one build. Neither holds a lock of libibverbs when it calls the other, but for scatter-to-CQE.
  */
 #pragma once
 
 #include "base/reason.h"
+#include "base/scatter_to_cqe.h"
 
 enum sv_vendor_outcome {
 	SV_VENDOR_KEPT,
@@ -43,6 +44,8 @@ struct sv_vendor_services {
 	void (*expect_reply)(void);
 	/* Raises the CQ's event, if it is armed. */
 	void (*notify)(struct ibv_cq *cq);
+	/* For a tag-matching SRQ, from now until it is destroyed. */
+	void (*scatter_to_cqe)(struct ibv_srq *srq, struct sv_scatter_to_cqe *scatter);
 
 	/* What the verbs cannot be asked. */
 	bool (*ignores_overrun)(const struct ibv_cq *cq);

@@ -5,4 +5,4 @@
 
 sv_enter_namespace
 softverbs run --mlx5 --roce --wire-only -- "$SV_BUILD/tests/mlx5/mlx5_cases" send_ write_ datagrams_ srq_ nop_ \
-	failures_ arming_ tags_eager tags_a_
+	failures_ arming_ tags_eager tags_short tags_a_

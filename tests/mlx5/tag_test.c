@@ -53,9 +53,9 @@ static void give_untagged(struct matcher *matcher)
 	share_receive(&matcher->srq, index, (index + 1) % DEPTH, rx_slot(100 + index));
 }
 
-static struct matcher open_matcher(void)
+static struct matcher open_matcher_with(uint16_t entry_size)
 {
-	struct matcher matcher = { .cq = ring_cq(4 * DEPTH, 64, NULL),
+	struct matcher matcher = { .cq = ring_cq(4 * DEPTH, entry_size, NULL),
 				   .sender = plain_qp(here.pd, here.cq, IBV_QPT_RC) };
 
 	matcher.srq = expose_srq(tag_srq(matcher.cq.ibv));
@@ -67,6 +67,11 @@ static struct matcher open_matcher(void)
 	bring_up(receiver, matcher.sender->qp_num, patient);
 	bring_up(matcher.sender, receiver->qp_num, patient);
 	return matcher;
+}
+
+static struct matcher open_matcher(void)
+{
+	return open_matcher_with(64);
 }
 
 static struct mlx5_cqe64 expect_op(struct matcher *matcher, enum app_op op)
@@ -153,6 +158,24 @@ TEST(tags_eager_messages_match_by_the_programs_indexes)
 	send_tagged(&matcher, IBV_TMH_EAGER, 1, 8);
 	expect_match(&matcher, CONSUMED_WITH_DATA, 0, 1);
 	SILENT();
+}
+
+TEST(tags_short_matches_are_in_wide_entries_though_they_share_a_buffer)
+{
+	static const uint32_t lengths[] = { 64, 40, 65 };
+	struct matcher matcher = open_matcher_with(128);
+
+	for (size_t i = 0; i < COUNT(lengths); i++)
+		append(&matcher, i + 1, 0, i, rx_slot(0));
+	for (size_t i = 0; i < COUNT(lengths); i++)
+		send_tagged(&matcher, IBV_TMH_EAGER, i, lengths[i]);
+	for (size_t i = 0; i < COUNT(lengths); i++) {
+		const uint8_t *first_half = (uint8_t *)matcher.cq.dv.buf + (size_t)matcher.cq.taken * 128;
+		bool scattered = expect_match(&matcher, CONSUMED_WITH_DATA, i, i).op_own & MLX5_INLINE_SCATTER_64;
+
+		EQ(scattered, lengths[i] <= 64);
+		CHECK(filled(scattered ? first_half : here.rx, lengths[i], i));
+	}
 }
 
 TEST(tags_a_rendezvous_is_consumed_and_then_arrives)

@@ -26,7 +26,7 @@ perftest() {
 
 perftest tag_lat 8 200
 perftest tag_bw 8 20000
-perftest tag_bw 1048576 50
+perftest tag_bw 1048576 300
 perftest ucp_put_bw 8 20000
 perftest ucp_put_bw 1048576 50
 perftest ucp_get 65536 200
