@@ -14,9 +14,9 @@ sv_expect devinfo "active_mtu:\\s+$active_mtu"
 sv_expect devinfo 'GID\[ +0\]:\s+::ffff:10.77.0.1, RoCE v2'
 
 # Over IPv4 perftest needs no -x.
-options=(-F -n 100)
+options=(-F)
 (($2 == 4)) || options+=(-x "$gid")
-sv_pair "ib_$3_bw" "${options[@]}"
+sv_pair "ib_$3_bw" "${options[@]}" -n 100
 check_pair
 # Its server waits for every message, and so would hang after one loss.
 sv_pair ib_send_bw -c UC "${options[@]}" -n 500
